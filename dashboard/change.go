@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 var errReadOnly = refusal{http.StatusForbidden, "You may look, but not change anything."}
@@ -60,7 +61,7 @@ func (d *dashboard) changeOne(ctx context.Context, req request) (next string, er
 	if err != nil {
 		return "", err
 	}
-	if err := a.one(ctx, d.db, id); err != nil {
+	if err := a.One(ctx, d.db, id); err != nil {
 		return "", err
 	}
 	d.Logger.InfoContext(ctx, "dashboard: "+a.Name, "job", id)
@@ -87,7 +88,7 @@ func (d *dashboard) changeMany(ctx context.Context, req request) (next string, e
 	if err != nil || offered.IsZero() {
 		return "", refusal{http.StatusBadRequest, "A change to many jobs must be confirmed first."}
 	}
-	n, err := a.many(ctx, d.db, until(filter, offered))
+	n, err := a.Many(ctx, d.db, operator.Until(filter, offered))
 	if err != nil {
 		return "", err
 	}
@@ -109,5 +110,5 @@ func notice(q url.Values) string {
 	if err != nil || n < 0 {
 		return ""
 	}
-	return a.done + " " + countOf(n, "job") + "."
+	return a.Past + " " + operator.Count(n, "job") + "."
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 // countTime is how long a confirmation waits for an exact count of a large table.
@@ -67,12 +68,12 @@ func (d *dashboard) confirmMany(ctx context.Context, req request, data *confirmD
 		counting, cancel = context.WithDeadline(ctx, req.began.Add(countTime))
 		defer cancel()
 	}
-	n, err := queue.Count(counting, d.db, until(filter, req.now))
+	n, err := queue.Count(counting, d.db, operator.Until(filter, req.now))
 	if err == nil || counting.Err() == nil {
 		if n == 0 {
 			data.Post = ""
 		}
-		return countOf(n, "job"), err
+		return operator.Count(n, "job"), err
 	}
 
 	most := amount{Estimated: true}
@@ -84,16 +85,6 @@ func (d *dashboard) confirmMany(ctx context.Context, req request, data *confirmD
 		return "up to " + most.String() + " jobs", nil
 	}
 	return most.String() + " jobs", nil
-}
-
-// until keeps a change from reaching jobs that came after it was offered.
-func until(f queue.Filter, t time.Time) queue.Filter {
-	if len(f.States) == 1 && f.States[0].Finished() {
-		f.FinishedBefore = t
-	} else {
-		f.CreatedBefore = t
-	}
-	return f
 }
 
 // returnTo is the address of the page that a change to a selection was begun on.

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 // Access is what a request may do.
@@ -152,7 +153,7 @@ func (d *dashboard) serve(w http.ResponseWriter, r *http.Request, req request) (
 	if !ok {
 		return refusal{http.StatusNotFound, "There is no such page."}
 	}
-	if err := d.db.QueryRow(ctx, "select clock_timestamp()").Scan(&req.now); err != nil {
+	if req.now, err = operator.Now(ctx, d.db); err != nil {
 		return err
 	}
 	d.skew.Store(int64(time.Until(req.now)))

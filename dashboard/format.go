@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"html/template"
 	"net/url"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 // formats are the functions that templates call. None returns trusted HTML.
@@ -17,7 +19,7 @@ func formats(now func() time.Time) template.FuncMap {
 	return template.FuncMap{
 		"asset":     assetLink,
 		"link":      link,
-		"number":    func(n any) string { return commas(fmt.Sprint(n)) },
+		"number":    func(n reflect.Value) string { return operator.Number(n.Int()) }, // an int or an int64
 		"duration":  duration,
 		"clip":      clip,
 		"preview":   func(raw json.RawMessage) string { return clip(200, string(raw[:min(len(raw), 201)])) },
@@ -50,13 +52,6 @@ func extend(base url.Values, pairs ...any) string {
 
 func capitalize(word string) string { return strings.ToUpper(word[:1]) + word[1:] }
 
-func commas(digits string) string {
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
-
 // amount is a count that may be an estimate.
 type amount struct {
 	N         int64
@@ -70,7 +65,7 @@ func (a amount) String() string {
 	if a.Estimated {
 		return "~" + compact(float64(a.N))
 	}
-	return commas(strconv.FormatInt(a.N, 10))
+	return operator.Number(a.N)
 }
 
 // compact keeps two significant digits.
@@ -83,13 +78,6 @@ func compact(n float64) string {
 		}
 	}
 	return strconv.FormatFloat(n, 'f', -1, 32) + suffix
-}
-
-func countOf(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return amount{N: n}.String() + " " + noun
 }
 
 // duration gives the two largest units.

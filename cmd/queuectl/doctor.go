@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -27,7 +28,7 @@ func (a *app) doctorCommand() *cobra.Command {
 				printFindings(p, findings)
 			})
 			if urgent := slices.DeleteFunc(findings, func(f queue.Finding) bool { return !f.Urgent }); err == nil && len(urgent) > 0 {
-				return fail(exitFindings, "found %s", count(int64(len(urgent)), "problem"))
+				return fail(exitFindings, "found %s", operator.Count(int64(len(urgent)), "problem"))
 			}
 			return err
 		}),

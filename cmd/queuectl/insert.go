@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 // A batch bounds the memory that a file of any size takes.
@@ -59,7 +60,7 @@ func (a *app) insert(ctx context.Context, db database, args []string) error {
 	}
 
 	l := &loader{keepAll: a.json, result: inserted{Jobs: []insertedJob{}}}
-	err := a.busy(func() string { return "Inserting: " + count(l.sent.Load(), "job") + " so far" }, func() error {
+	err := a.busy(func() string { return "Inserting: " + operator.Count(l.sent.Load(), "job") + " so far" }, func() error {
 		return a.transact(ctx, db, func(tx queue.DB) error { return l.load(ctx, tx, input) })
 	})
 	if err != nil {
@@ -86,9 +87,9 @@ func (r inserted) print(p *page) {
 	case r.Inserted == 1 && r.Duplicates == 0:
 		p.line("Inserted job %d.", r.Jobs[0].ID)
 	case r.Duplicates == 0:
-		p.line("Inserted %s.", count(r.Inserted, "job"))
+		p.line("Inserted %s.", operator.Count(r.Inserted, "job"))
 	default:
-		p.line("Inserted %s; %s matched the key of an existing job.", count(r.Inserted, "job"), count(r.Duplicates, "line"))
+		p.line("Inserted %s; %s matched the key of an existing job.", operator.Count(r.Inserted, "job"), operator.Count(r.Duplicates, "line"))
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/queue/queue/internal/operator"
 )
 
 func main() {
@@ -62,7 +64,10 @@ func (a *app) run(ctx context.Context, args []string) exitCode {
 	root.AddCommand(
 		a.migrateCommand(), a.statsCommand(), a.schedulesCommand(), a.doctorCommand(), a.uiCommand(), a.demoCommand(),
 		group("jobs", "List, show, insert, retry, cancel and delete jobs",
-			a.listCommand(), a.showCommand(), a.insertCommand(), a.steerCommand(retry), a.steerCommand(cancel), a.steerCommand(remove)),
+			a.listCommand(), a.showCommand(), a.insertCommand(),
+			a.steerCommand(operator.Retry, "Make failed, cancelled or waiting jobs ready now"),
+			a.steerCommand(operator.Cancel, "Stop jobs, running ones too, and keep them from running again"),
+			a.steerCommand(operator.Delete, "Remove jobs for good, unless they are running")),
 		group("queues", "Pause, resume and limit queues", a.pauseCommand(), a.resumeCommand(), a.limitCommand()),
 	)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)

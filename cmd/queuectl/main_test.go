@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"slices"
@@ -29,6 +30,7 @@ type cli struct {
 	url    string
 	stdin  string
 	typing bool
+	asked  func() // runs between a question and its answer
 }
 
 func newCLI(t *testing.T) cli {
@@ -54,9 +56,17 @@ func (c cli) run(args ...string) result {
 	}
 	var stdout, stderr strings.Builder
 	a := &app{stdin: strings.NewReader(c.stdin), stdout: &stdout, stderr: &stderr, typing: c.typing, listen: refuseToListen}
+	if c.asked != nil {
+		a.stdin = io.MultiReader(interlude(c.asked), a.stdin)
+	}
 	code := a.run(c.Context(), args)
 	return result{code, stdout.String(), stderr.String()}
 }
+
+// interlude is an empty input that runs when it is read.
+type interlude func()
+
+func (fn interlude) Read([]byte) (int, error) { fn(); return 0, io.EOF }
 
 func refuseToListen(_, address string) (net.Listener, error) {
 	return nil, errors.New("would bind " + address)

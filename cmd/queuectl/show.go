@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 // shown is the result of show.
@@ -107,7 +108,7 @@ func pretty(raw json.RawMessage) string {
 	const most = 8 << 10
 	var out bytes.Buffer
 	if len(raw) > most || json.Indent(&out, raw, "", "  ") != nil {
-		return fmt.Sprintf("%s…\n(%s bytes in all; --json prints them)", bytes.ToValidUTF8(raw[:min(len(raw), most)], nil), number(int64(len(raw))))
+		return fmt.Sprintf("%s…\n(%s bytes in all; --json prints them)", bytes.ToValidUTF8(raw[:min(len(raw), most)], nil), operator.Number(int64(len(raw))))
 	}
 	return out.String()
 }

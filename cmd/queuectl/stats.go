@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 func (a *app) statsCommand() *cobra.Command {
@@ -36,7 +37,7 @@ func printStats(p *page, queues []queue.QueueStats) {
 	for _, q := range queues {
 		row := []string{q.Name}
 		for _, state := range queue.States() {
-			cell := number(q.Counts[state])
+			cell := operator.Number(q.Counts[state])
 			if slices.Contains(q.Estimated, state) {
 				cell = "~" + cell
 			}
@@ -46,7 +47,7 @@ func printStats(p *page, queues []queue.QueueStats) {
 		if q.OldestWait > 0 {
 			oldest = span(q.OldestWait)
 		}
-		rows = append(rows, append(row, oldest, number(int64(q.Workers)), strings.Join(notes(q), ", ")))
+		rows = append(rows, append(row, oldest, operator.Number(int64(q.Workers)), strings.Join(notes(q), ", ")))
 	}
 	p.table(rows)
 	if slices.ContainsFunc(queues, func(q queue.QueueStats) bool { return len(q.Estimated) > 0 }) {
@@ -61,7 +62,7 @@ func notes(q queue.QueueStats) (notes []string) {
 	}
 	notes = append(notes, describeLimits(q.Limits)...)
 	if q.HeldGroups > 0 {
-		notes = append(notes, count(int64(q.HeldGroups), "group")+" held")
+		notes = append(notes, operator.Count(int64(q.HeldGroups), "group")+" held")
 	}
 	return notes
 }

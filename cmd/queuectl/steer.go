@@ -7,42 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
-
-// verb is a way to steer jobs.
-type verb struct {
-	name, past, short string
-	one               func(context.Context, queue.DB, int64) error
-	many              func(context.Context, queue.DB, queue.Filter) (int64, error)
-	spares            stateList // the states that it cannot apply to
-	assumes           stateList // the states of a filter that names none, if not all the rest
-}
-
-var (
-	// Retry assumes failed, or retrying a kind would also start its scheduled jobs early.
-	retry = verb{"retry", "Retried", "Make failed, cancelled or waiting jobs ready now", queue.Retry, queue.RetryMany,
-		stateList{queue.StateRunning, queue.StateCompleted}, stateList{queue.StateFailed}}
-	cancel = verb{"cancel", "Cancelled", "Stop jobs, running ones too, and keep them from running again", queue.Cancel, queue.CancelMany,
-		stateList{queue.StateCompleted, queue.StateCancelled}, nil}
-	remove = verb{"delete", "Deleted", "Remove jobs for good, unless they are running", queue.Delete, queue.DeleteMany,
-		stateList{queue.StateRunning}, nil}
-)
-
-// states narrows the states asked for to those that v changes, so that the count
-// to be confirmed is of jobs that will change.
-func (v verb) states(asked stateList) stateList {
-	if len(asked) == 0 {
-		asked = v.assumes
-	}
-	return slices.DeleteFunc(queue.States(), func(s queue.State) bool {
-		return slices.Contains(v.spares, s) || len(asked) > 0 && !slices.Contains(asked, s)
-	})
-}
 
 // steered is the result of retry, cancel and delete.
 type steered struct {
@@ -56,12 +26,12 @@ type refusal struct {
 	Error string `json:"error"`
 }
 
-func (a *app) steerCommand(v verb) *cobra.Command {
+func (a *app) steerCommand(v operator.Action, short string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: v.name + " {ID... | filter flags}", Short: v.short,
+		Use: v.Name + " {ID... | filter flags}", Short: short,
 		Long: fmt.Sprintf("%s.\n\nEach id is handled by itself. A filter changes all of its jobs or none, and asks first.\n"+
-			"Without --state it takes these: %s.", v.short, v.states(nil)),
-		Example: fmt.Sprintf("  queuectl jobs %[1]s 41 42\n  queuectl jobs %[1]s --kind email --state failed", v.name),
+			"Without --state it takes these: %s.", short, stateList(v.States(nil))),
+		Example: fmt.Sprintf("  queuectl jobs %[1]s 41 42\n  queuectl jobs %[1]s --kind email --state failed", v.Name),
 	}
 	var (
 		ids         []int64
@@ -76,8 +46,8 @@ func (a *app) steerCommand(v verb) *cobra.Command {
 			return errors.New("give either ids or a filter, such as --state failed")
 		case byID && dryRun:
 			return errors.New("--dry-run is for a filter; to look at one job, use queuectl jobs show")
-		case len(v.states(flags.states)) == 0:
-			return fmt.Errorf("cannot %s jobs that are %s", v.name, flags.states)
+		case len(v.States(flags.states)) == 0:
+			return fmt.Errorf("cannot %s jobs that are %s", v.Name, flags.states)
 		case !byID && !yes && !dryRun && !a.typing:
 			return errors.New("without a terminal to ask on, a filter needs --yes or --dry-run")
 		}
@@ -89,21 +59,21 @@ func (a *app) steerCommand(v verb) *cobra.Command {
 			return a.steerEach(ctx, db, v, ids)
 		}
 		filter := flags.filter()
-		filter.States = v.states(flags.states)
+		filter.States = v.States(flags.states)
 		return a.steerMatching(ctx, db, v, filter, yes, dryRun)
 	})
 	return cmd
 }
 
 // steerEach goes on past a job that refuses, as rm does past a missing file.
-func (a *app) steerEach(ctx context.Context, db database, v verb, ids []int64) error {
+func (a *app) steerEach(ctx context.Context, db database, v operator.Action, ids []int64) error {
 	var (
 		result steered
 		errs   []error
 	)
 	fatal := a.busy(func() string { return "Changing jobs" }, func() error {
 		for _, id := range ids {
-			switch err := v.one(ctx, db.DB, id); {
+			switch err := v.One(ctx, db.DB, id); {
 			case err == nil:
 				result.Changed++
 			case codeOf(err) == exitNotFound, codeOf(err) == exitRefused:
@@ -121,19 +91,13 @@ func (a *app) steerEach(ctx context.Context, db database, v verb, ids []int64) e
 	return errors.Join(fatal, a.printSteered(v, result), errors.Join(errs...))
 }
 
-func (a *app) steerMatching(ctx context.Context, db database, v verb, filter queue.Filter, yes, dryRun bool) error {
+func (a *app) steerMatching(ctx context.Context, db database, v operator.Action, filter queue.Filter, yes, dryRun bool) error {
 	if dryRun || !yes {
-		// Jobs that arrive or end while the question waits are not among those counted.
-		var now time.Time
-		if err := db.DB.QueryRow(ctx, "select clock_timestamp()").Scan(&now); err != nil {
+		now, err := operator.Now(ctx, db.DB)
+		if err != nil {
 			return err
 		}
-		if filter.CreatedBefore.IsZero() || filter.CreatedBefore.After(now) {
-			filter.CreatedBefore = now
-		}
-		if filter.FinishedBefore.IsZero() && !slices.ContainsFunc(filter.States, func(s queue.State) bool { return !s.Finished() }) {
-			filter.FinishedBefore = now
-		}
+		filter = operator.Until(filter, now) // jobs that arrive while the question waits were not counted
 		n, err := await(a, "Counting jobs", func() (int64, error) { return queue.Count(ctx, db.DB, filter) })
 		if err != nil {
 			return err
@@ -141,7 +105,7 @@ func (a *app) steerMatching(ctx context.Context, db database, v verb, filter que
 		if dryRun || n == 0 {
 			return a.printSteered(v, steered{Changed: n, DryRun: dryRun})
 		}
-		if !a.confirm(ctx, fmt.Sprintf("Really %s %s (%s)?", v.name, count(n, "job"), stateList(filter.States))) {
+		if !a.confirm(ctx, fmt.Sprintf("Really %s %s (%s)?", v.Name, operator.Count(n, "job"), stateList(filter.States))) {
 			return fail(exitInterrupted, "nothing was changed")
 		}
 	}
@@ -149,7 +113,7 @@ func (a *app) steerMatching(ctx context.Context, db database, v verb, filter que
 	err := a.busy(func() string { return "Changing jobs" }, func() error {
 		// By itself the statement could go on to commit after Ctrl-C.
 		return a.transact(ctx, db, func(tx queue.DB) (err error) {
-			n, err = v.many(ctx, tx, filter)
+			n, err = v.Many(ctx, tx, filter)
 			return err
 		})
 	})
@@ -169,12 +133,12 @@ func (a *app) confirm(ctx context.Context, question string) bool {
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }
 
-func (a *app) printSteered(v verb, result steered) error {
+func (a *app) printSteered(v operator.Action, result steered) error {
 	return a.print(result, func(p *page) {
 		if result.DryRun {
-			p.line("Would %s %s.", v.name, count(result.Changed, "job"))
+			p.line("Would %s %s.", v.Name, operator.Count(result.Changed, "job"))
 		} else {
-			p.line("%s %s.", v.past, count(result.Changed, "job"))
+			p.line("%s %s.", v.Past, operator.Count(result.Changed, "job"))
 		}
 	})
 }

@@ -60,3 +60,30 @@ func TestFilterAsksFirst(t *testing.T) {
 	assert.Len(t, c.jobs(), 3)
 	assert.Equal(t, "Deleted 1 job.\n", c.answering("Y\r\n").ok("jobs", "delete", "--state", "failed"))
 }
+
+func TestAConfirmedFilterSparesJobsInsertedSinceTheQuestion(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t).answering("y\n")
+	c.insert("task")
+	c.asked = func() {
+		_, err := queue.Insert(t.Context(), c.db, task{})
+		assert.NoError(t, err)
+	}
+	assert.Equal(t, "Cancelled 1 job.\n", c.ok("jobs", "cancel", "--kind", "task"))
+	assert.Equal(t, "cancelled, ready", c.states().String())
+}
+
+func TestAConfirmedFilterSparesJobsFinishedSinceTheQuestion(t *testing.T) {
+	t.Parallel()
+	c := mixed(t).answering("y\n")
+	c.asked = func() { assert.NoError(t, queue.Cancel(t.Context(), c.db, 3)) }
+	assert.Equal(t, "Deleted 1 job.\n", c.ok("jobs", "delete", "--state", "failed,cancelled"))
+	assert.Equal(t, "completed, cancelled", c.states().String())
+}
+
+func TestAConfirmedFilterKeepsOlderThan(t *testing.T) {
+	t.Parallel()
+	c := mixed(t).answering("y\n")
+	assert.Equal(t, "Deleted 0 jobs.\n", c.ok("jobs", "delete", "--older-than", "1d"))
+	assert.Len(t, c.jobs(), 3)
+}
