@@ -38,8 +38,8 @@ func (a *app) connected(fn func(ctx context.Context, db database, args []string)
 }
 
 // transact runs fn in a transaction, on the chosen schema.
-func (a *app) transact(ctx context.Context, db database, fn func(queue.DB) error) error {
-	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+func (a *app) transact(ctx context.Context, db database, level pgx.TxIsoLevel, fn func(queue.DB) error) error {
+	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: level}, func(tx pgx.Tx) error {
 		return fn(queue.InSchema(tx, a.schema))
 	})
 }

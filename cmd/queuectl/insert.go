@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
@@ -61,7 +62,7 @@ func (a *app) insert(ctx context.Context, db database, args []string) error {
 
 	l := &loader{keepAll: a.json, result: inserted{Jobs: []insertedJob{}}}
 	err := a.busy(func() string { return "Inserting: " + operator.Count(l.sent.Load(), "job") + " so far" }, func() error {
-		return a.transact(ctx, db, func(tx queue.DB) error { return l.load(ctx, tx, input) })
+		return a.transact(ctx, db, pgx.ReadCommitted, func(tx queue.DB) error { return l.load(ctx, tx, input) })
 	})
 	if err != nil {
 		return err

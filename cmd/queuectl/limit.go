@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
@@ -35,29 +37,46 @@ func (a *app) limitCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = a.connected(func(ctx context.Context, db database, args []string) error {
-		q, err := a.findQueue(ctx, db, args[0])
+		q, err := a.editLimits(ctx, db, args[0], func(l *queue.Limits) {
+			if *reset {
+				*l = queue.Limits{}
+			}
+			override(cmd, "concurrency", &l.Concurrency, given.Concurrency)
+			override(cmd, "group-concurrency", &l.GroupConcurrency, given.GroupConcurrency)
+			override(cmd, "rate", &l.Rate, given.Rate)
+			override(cmd, "group-rate", &l.GroupRate, given.GroupRate)
+			override(cmd, "ordered", &l.Ordered, given.Ordered)
+		})
 		if err != nil {
 			return err
 		}
-		l := q.Limits
-		if *reset {
-			l = queue.Limits{}
-		}
-		override(cmd, "concurrency", &l.Concurrency, given.Concurrency)
-		override(cmd, "group-concurrency", &l.GroupConcurrency, given.GroupConcurrency)
-		override(cmd, "rate", &l.Rate, given.Rate)
-		override(cmd, "group-rate", &l.GroupRate, given.GroupRate)
-		override(cmd, "ordered", &l.Ordered, given.Ordered)
-		if l != q.Limits {
-			if err := queue.SetLimits(ctx, db.DB, q.Name, l); err != nil {
-				return err
-			}
-		}
-		return a.print(settings{q.Name, q.Paused, l}, func(p *page) {
-			p.line("Queue %q: %s.", q.Name, cmp.Or(strings.Join(describeLimits(l), ", "), "no limits"))
+		return a.print(q, func(p *page) {
+			p.line("Queue %q: %s.", q.Name, cmp.Or(strings.Join(describeLimits(q.Limits), ", "), "no limits"))
 		})
 	})
 	return cmd
+}
+
+// editLimits reads a queue's limits and writes them as edit leaves them. At REPEATABLE
+// READ the write fails if anyone has changed the queue since the read, be it another
+// queuectl or a program's SetLimits; the edit is then made again, on top of their change.
+func (a *app) editLimits(ctx context.Context, db database, name string, edit func(*queue.Limits)) (q settings, err error) {
+	const serializationFailure = "40001"
+	for {
+		err = a.transact(ctx, db, pgx.RepeatableRead, func(tx queue.DB) (err error) {
+			if q, err = a.findQueue(ctx, tx, name); err != nil {
+				return err
+			}
+			before := q.Limits
+			if edit(&q.Limits); q.Limits == before {
+				return nil
+			}
+			return queue.SetLimits(ctx, tx, name, q.Limits)
+		})
+		if refused, ok := errors.AsType[*pgconn.PgError](err); !ok || refused.Code != serializationFailure {
+			return q, err
+		}
+	}
 }
 
 func override[T any](cmd *cobra.Command, flag string, limit *T, given T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
 )
@@ -36,4 +37,40 @@ func TestLimitChangesOnlyWhatIsNamed(t *testing.T) {
 	want.Rate, want.Ordered = queue.Rate{}, false
 	assert.Equal(t, want, limit("--rate", "0", "--ordered=false"))
 	assert.Equal(t, queue.Limits{Concurrency: 1}, limit("--clear", "--concurrency", "1"))
+}
+
+// The rival's change is uncommitted when the command reads the limits, and commits
+// while the command waits to write them.
+func TestLimitKeepsAChangeMadeMeanwhile(t *testing.T) {
+	t.Parallel()
+	for name, before := range map[string]queue.Limits{"first limits": {}, "later limits": {GroupConcurrency: 2}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c, ctx := newCLI(t), t.Context()
+			if before != (queue.Limits{}) {
+				require.NoError(t, queue.SetLimits(ctx, c.db, "mail", before))
+			}
+			rival, err := c.db.Begin(ctx)
+			require.NoError(t, err)
+			want := before
+			want.Concurrency = 5
+			assert.NoError(t, queue.SetLimits(ctx, rival, "mail", want))
+
+			done := make(chan result)
+			go func() { done <- c.run("queues", "limit", "mail", "--ordered") }()
+			assert.Eventually(t, func() bool {
+				var waiting bool
+				err := c.db.QueryRow(ctx, `select exists (select from pg_stat_activity
+					where datname = current_database() and wait_event_type = 'Lock')`).Scan(&waiting)
+				return err == nil && waiting
+			}, patience, 10*time.Millisecond)
+			assert.NoError(t, rival.Commit(ctx))
+
+			r := <-done
+			assert.Equal(t, exitOK, r.code, r.stderr)
+			assert.Contains(t, r.stdout, "concurrency 5")
+			want.Ordered = true
+			assert.Equal(t, want, decoded[[]queue.QueueStats](c, "stats")[0].Limits)
+		})
+	}
 }

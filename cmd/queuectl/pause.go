@@ -21,7 +21,7 @@ func (a *app) switchCommand(name, short, past string, paused bool, set func(cont
 	return &cobra.Command{
 		Use: name + " QUEUE", Short: short, Args: cobra.ExactArgs(1), ValidArgsFunction: a.complete(queueNames),
 		RunE: a.connected(func(ctx context.Context, db database, args []string) error {
-			q, err := a.findQueue(ctx, db, args[0])
+			q, err := a.findQueue(ctx, db.DB, args[0])
 			if err == nil {
 				err = set(ctx, db.DB, q.Name)
 			}
@@ -41,15 +41,15 @@ type settings struct {
 }
 
 // findQueue only warns of an unknown name: it may be misspelt, or set up ahead of its first job.
-func (a *app) findQueue(ctx context.Context, db database, name string) (queue.QueueStats, error) {
-	queues, err := queue.Stats(ctx, db.DB)
+func (a *app) findQueue(ctx context.Context, db queue.DB, name string) (settings, error) {
+	queues, err := queue.Stats(ctx, db)
 	for _, q := range queues {
 		if q.Name == name {
-			return q, nil
+			return settings{name, q.Paused, q.Limits}, nil
 		}
 	}
 	if err == nil {
 		fmt.Fprintln(a.stderr, "queuectl: warning:", message(fmt.Errorf("queue %q has no jobs, pool or settings; check its spelling with queuectl stats", name)))
 	}
-	return queue.QueueStats{Name: name}, err
+	return settings{Name: name}, err
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
@@ -112,7 +113,7 @@ func (a *app) steerMatching(ctx context.Context, db database, v operator.Action,
 	var n int64
 	err := a.busy(func() string { return "Changing jobs" }, func() error {
 		// By itself the statement could go on to commit after Ctrl-C.
-		return a.transact(ctx, db, func(tx queue.DB) (err error) {
+		return a.transact(ctx, db, pgx.ReadCommitted, func(tx queue.DB) (err error) {
 			n, err = v.Many(ctx, tx, filter)
 			return err
 		})
