@@ -66,10 +66,11 @@ func (m *instruments) attempt(ctx context.Context, job *queue.Info, next func(co
 
 	began, err := time.Now(), errNoReturn
 	defer func() { // deferred, since runtime.Goexit passes through middleware
-		outcome := outcomeOf(ctx, job, err)
-		span.SetAttributes(outcomeKey.String(string(outcome)))
-		m.ended.Add(ctx, 1, metric.WithAttributes(append(labels, outcomeKey.String(string(outcome)))...))
-		if outcome == retried || outcome == failed {
+		state := queue.NextState(ctx, job, err)
+		outcome := outcomeKey.String(outcomes[state])
+		span.SetAttributes(outcome)
+		m.ended.Add(ctx, 1, metric.WithAttributes(append(labels, outcome)...))
+		if state == queue.StateRetrying || state == queue.StateFailed {
 			class := errorType(err)
 			span.SetAttributes(class)
 			span.SetStatus(codes.Error, fmt.Sprint(err)) // Sprint survives an Error method that panics

@@ -21,6 +21,9 @@ const statsTimeout = 5 * time.Second
 // collection, until the registration is undone. db must be safe for concurrent use,
 // as a pool is. Every process that observes reports the same numbers, so take their
 // maximum and not their sum.
+//
+// A read that fails or takes over 5 s is reported to [otel.Handle], and that
+// collection goes on without these gauges.
 func Observe(db queue.DB, opts ...Option) (metric.Registration, error) {
 	meter := configure(opts).meter()
 	depth, depthErr := meter.Int64ObservableGauge("messaging.queue.depth", metric.WithUnit("{job}"),

@@ -1,17 +1,7 @@
-// Package queueotel reports a queue's traces and metrics to OpenTelemetry.
-//
-// Each of its functions serves one place, and works without the others:
-//
-//   - [Propagate], where jobs are inserted, stores the current trace with them.
-//   - [Middleware], in a pool, gives each attempt a span in that trace, and measures it.
-//   - [Observe], in any one process, reports each queue's depth and oldest wait.
-//
-// Names follow version 1.45.0 of the semantic conventions for messaging.
 package queueotel
 
 import (
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
@@ -19,25 +9,15 @@ import (
 
 const scope = "github.com/queue/queue/queueotel"
 
-// The conventions keep a system's own attributes under messaging.{system}.
-const (
-	kindKey     = attribute.Key("messaging.queue.job.kind")
-	groupKey    = attribute.Key("messaging.queue.job.group")
-	attemptKey  = attribute.Key("messaging.queue.job.attempt")
-	priorityKey = attribute.Key("messaging.queue.job.priority")
-	stateKey    = attribute.Key("messaging.queue.job.state")
-	outcomeKey  = attribute.Key("messaging.queue.outcome")
-)
-
-var system = semconv.MessagingSystemNameKey.String("queue")
-
-// Option changes where telemetry goes or how it is shaped.
+// Option changes where telemetry goes or how it is shaped. With none, it goes to
+// the global providers, and an attempt's span is a child of the one that inserted the job.
 type Option func(*config)
 
-// WithTracerProvider replaces the global tracer provider.
+// WithTracerProvider gives [Middleware] a tracer provider. The default is the global one.
 func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) { c.tracers = p } }
 
-// WithMeterProvider replaces the global meter provider.
+// WithMeterProvider gives [Middleware] or [Observe] a meter provider. The default is
+// the global one.
 func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.meters = p } }
 
 // WithNewTraces starts a trace for each attempt, which only links to the inserting

@@ -1,0 +1,10 @@
+// Package queueotel reports a queue's traces and metrics to OpenTelemetry.
+//
+// Each of its functions serves one place, and works without the others:
+//
+//   - [Propagate], where jobs are inserted, stores the current trace with them.
+//   - [Middleware], in a pool, gives each attempt a span in that trace, and measures it.
+//   - [Observe], in any one process, reports each queue's depth and oldest wait.
+//
+// Names follow version 1.45.0 of the semantic conventions for messaging.
+package queueotel
