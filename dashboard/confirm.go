@@ -86,11 +86,3 @@ func (d *dashboard) confirmMany(ctx context.Context, req request, data *confirmD
 	}
 	return most.String() + " jobs", nil
 }
-
-// returnTo is the address of the page that a change to a selection was begun on.
-func returnTo(req request, s selection, pairs ...any) string {
-	if req.query.Get("from") == "failures" {
-		return link(append(pairs, "page", "failures")...)
-	}
-	return s.Link(append(pairs, "page", "jobs")...)
-}

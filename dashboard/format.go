@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"html/template"
-	"net/url"
 	"reflect"
 	"strconv"
 	"strings"
@@ -31,23 +30,6 @@ func formats(now func() time.Time) template.FuncMap {
 		"exact":     func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
 		"relative":  func(t time.Time) string { return relative(t.Sub(now())) },
 	}
-}
-
-// link makes a relative address from pairs of name and value, leaving out empty values.
-func link(pairs ...any) string { return extend(nil, pairs...) }
-
-func extend(base url.Values, pairs ...any) string {
-	q := url.Values{}
-	for name := range base {
-		q.Set(name, base.Get(name))
-	}
-	for i := 0; i+1 < len(pairs); i += 2 {
-		name, value := fmt.Sprint(pairs[i]), fmt.Sprint(pairs[i+1])
-		if q.Set(name, value); value == "" {
-			q.Del(name)
-		}
-	}
-	return "?" + q.Encode()
 }
 
 func capitalize(word string) string { return strings.ToUpper(word[:1]) + word[1:] }

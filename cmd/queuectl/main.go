@@ -95,14 +95,3 @@ func (a *app) action(fn func(ctx context.Context, args []string) error) runE {
 		return fn(cmd.Context(), args)
 	}
 }
-
-// interruptible makes reads end when ctx does, so that Ctrl-C works at a prompt or on an idle pipe.
-func interruptible(ctx context.Context, source io.Reader) io.Reader {
-	r, w := io.Pipe()
-	context.AfterFunc(ctx, func() { w.CloseWithError(ctx.Err()) })
-	go func() { // nobody waits for it, since a read of a terminal cannot be interrupted
-		_, err := io.Copy(w, source)
-		w.CloseWithError(err)
-	}()
-	return r
-}

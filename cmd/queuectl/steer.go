@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/spf13/cobra"
@@ -122,16 +119,6 @@ func (a *app) steerMatching(ctx context.Context, db database, v operator.Action,
 		return err
 	}
 	return a.printSteered(v, steered{Changed: n})
-}
-
-func (a *app) confirm(ctx context.Context, question string) bool {
-	fmt.Fprint(a.stderr, question, " [y/N] ")
-	answer, err := bufio.NewReader(interruptible(ctx, a.stdin)).ReadString('\n')
-	if err != nil {
-		fmt.Fprintln(a.stderr)
-		return false
-	}
-	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }
 
 func (a *app) printSteered(v operator.Action, result steered) error {
