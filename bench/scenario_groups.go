@@ -48,6 +48,8 @@ func init() {
 	add("1,000 groups beside a saturated one with 1,000,000 waiting", seeded("saturated", perGroup, bigTenant, dealt), grouped, 0.8)
 	add("1,000 groups beside 100,000 with only future jobs", seeded("future", perGroup, future, dealt), grouped, 0.8)
 	add("1,000 ordered groups beside 100,000 held ones with due jobs", seeded("held", inOrder, heads, fail, held, dealt), ordered, 0.5)
+	s.variants = append(s.variants, variant{name: "snapshot", data: seeded(grouped, perGroup, dealt), measure: underSnapshot(workOff(c))})
+	s.rows = append(s.rows, row{title: "1,000 groups under an old snapshot", variant: "snapshot", metric: rate, baselines: []string{grouped}})
 	register(s)
 }
 

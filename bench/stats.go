@@ -27,10 +27,12 @@ type waits struct {
 }
 
 func (w *waits) observe(job noop) {
-	if job.Sent == 0 {
-		return
+	if job.Sent != 0 {
+		w.add(sinceEpoch() - job.Sent)
 	}
-	waited := sinceEpoch() - job.Sent
+}
+
+func (w *waits) add(waited time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.all = append(w.all, waited)

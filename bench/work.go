@@ -32,6 +32,11 @@ func (t *trial) hire(ctx context.Context, c crew, observe func(noop), adjust ...
 	if err != nil {
 		return nil, err
 	}
+	return t.background(ctx, run), nil
+}
+
+// background returns the function that starts run, which the trial's end stops.
+func (t *trial) background(ctx context.Context, run func(context.Context) error) (start func()) {
 	var wg sync.WaitGroup
 	ctx, stop := context.WithCancel(ctx)
 	t.cleanup(func() { stop(); wg.Wait() })
@@ -41,7 +46,7 @@ func (t *trial) hire(ctx context.Context, c crew, observe func(noop), adjust ...
 				t.fail(err)
 			}
 		})
-	}, nil
+	}
 }
 
 // listen starts a pool, and returns once it has gone quiet after working a job on
