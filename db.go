@@ -89,25 +89,3 @@ func wrap(operation string, err error) error {
 	}
 	return fmt.Errorf("queue: %s: %w", operation, err)
 }
-
-// ErrSchema means that the schema is missing, or of a version that this library
-// cannot use. The error says what to run.
-var ErrSchema = store.ErrVersion
-
-// Migrate creates the schema or brings it up to date. Every process can call it
-// at every start: one does the work, in one transaction, and on an up-to-date
-// schema it only reads the version.
-func Migrate(ctx context.Context, db DB) error {
-	return command(ctx, db, "migrate", func(s store.Schema, db store.DB) error { return s.Migrate(ctx, db) })
-}
-
-// MigrationSQL returns what [Migrate] would run on a schema ("" for "queue") that
-// is at version from, or 0 if it is new. Run it in one transaction.
-func MigrationSQL(schema string, from int) (string, error) {
-	s, err := store.NewSchema(schema)
-	if err != nil {
-		return "", wrap("migration SQL", err)
-	}
-	text, err := s.MigrationSQL(from)
-	return text, wrap("migration SQL", err)
-}

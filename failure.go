@@ -6,8 +6,6 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/queue/queue/internal/store"
 )
 
@@ -48,20 +46,26 @@ func (c *crash) Error() string {
 	return fmt.Sprintf("panic: %v", c.value)
 }
 
+// guard calls fn and then, however that ends, even by runtime.Goexit, passes its
+// error or its crash to then.
+func guard(fn func() error, then func(error)) {
+	var (
+		err      error
+		returned bool
+	)
+	defer func() {
+		if !returned {
+			err = crashed(recover())
+		}
+		then(err)
+	}()
+	err = fn()
+	returned = true
+}
+
 // isolate runs fn on a goroutine of its own, so that the caller survives however it ends.
-func isolate(fn func() error) (err error) {
-	var g errgroup.Group
-	g.Go(func() error {
-		returned := false
-		defer func() {
-			if !returned {
-				err = crashed(recover())
-			}
-		}()
-		err = fn()
-		returned = true
-		return nil
-	})
-	_ = g.Wait() // the outcome is in err
-	return err
+func isolate(fn func() error) error {
+	ended := make(chan error)
+	go guard(fn, func(err error) { ended <- err })
+	return <-ended
 }

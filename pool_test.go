@@ -151,14 +151,18 @@ func TestEndingRunStopsClaimsAndLetsJobsFinish(t *testing.T) {
 
 func TestLargePayloadsAreClaimedInBoundedReplies(t *testing.T) {
 	t.Parallel()
-	for _, group := range []string{"", "g"} {
+	for _, c := range []struct {
+		group  string
+		limits queue.Limits
+	}{{}, {group: "g"}, {limits: queue.Limits{Concurrency: 100}}} {
 		db := queuetest.NewDB(t)
+		require.NoError(t, queue.SetLimits(t.Context(), db, "default", c.limits))
 		big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 3<<20)))
-		_, err := queue.InsertMany(t.Context(), db, []queue.Payload{big, big, big, big, big, big}, queue.Group(group))
+		_, err := queue.InsertMany(t.Context(), db, []queue.Payload{big, big, big, big, big, big}, queue.Group(c.group))
 		require.NoError(t, err)
 		startPool(t, db, tasks(succeed), queue.Config{Poll: neverPoll})
 		awaitCount(t, db, queue.StateCompleted, 6)
-		assert.LessOrEqual(t, scalar[int](t, db, `select max(n) from (select count(*) n from queue.jobs group by started_at) c`), 3)
+		assert.LessOrEqual(t, scalar[int](t, db, `select max(n) from (select count(*) n from queue.jobs group by started_at) c`), 2)
 	}
 }
 

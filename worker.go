@@ -42,22 +42,10 @@ type worker struct {
 	log        *slog.Logger
 }
 
-// work is one attempt from start to end. However the user's code ends, even by
-// runtime.Goexit, the deferred call hands in an outcome.
+// work is one attempt from start to end. However the user's code ends, it hands in an outcome.
 func (w *worker) work(a *engine.Attempt) {
 	h := w.handlers[a.Job.Kind]
-	var (
-		err      error
-		returned bool
-	)
-	defer func() {
-		if !returned {
-			err = crashed(recover())
-		}
-		a.End(w.decide(h, a, err))
-	}()
-	err = w.attempt(h, a)
-	returned = true
+	guard(func() error { return w.attempt(h, a) }, func(err error) { a.End(w.decide(h, a, err)) })
 }
 
 func (w *worker) attempt(h *handler, a *engine.Attempt) error {

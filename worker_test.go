@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -217,6 +219,55 @@ func TestOutcomeThatTheServerRefusesHoldsUpNoOther(t *testing.T) {
 
 	execSQL(t, db, `alter table queue.history drop constraint picky`)
 	assert.Equal(t, 1, awaitState(t, db, ids[7], queue.StateCompleted).Attempt, "recorded, not rerun")
+}
+
+// onHistory runs a statement after each one that finishes jobs, whose rows are the table "batch".
+func onHistory(t *testing.T, db queue.DB, statement string) {
+	t.Helper()
+	execSQL(t, db, `create function on_history() returns trigger language plpgsql as $$ begin `+statement+`; return null; end $$;
+		create trigger on_history after insert on queue.history referencing new table as batch execute function on_history()`)
+}
+
+// holdAll is a handler that lets none of n jobs return until all have started, so
+// that their outcomes arrive together.
+func holdAll(n int) taskFunc {
+	var started sync.WaitGroup
+	started.Add(n)
+	return func(context.Context, *queue.Job[task]) error {
+		started.Done()
+		started.Wait()
+		return nil
+	}
+}
+
+func TestBatchThatIsTooMuchForTheServerIsHalved(t *testing.T) {
+	t.Parallel()
+	const jobs = 200
+	db := queuetest.NewDB(t)
+	execSQL(t, db, `create sequence refusals`)
+	onHistory(t, db, `perform pg_sleep(0.01);
+		if (select count(*) from batch) > 10 then perform nextval('refusals'); raise out_of_memory; end if`)
+	insertTasks(t, db, jobs)
+	startPool(t, db, tasks(holdAll(jobs)), queue.Config{Queues: workers(jobs), Logger: silent})
+
+	awaitCount(t, db, queue.StateCompleted, jobs)
+	assert.True(t, scalar[bool](t, db, `select is_called from refusals`))
+	assert.Equal(t, 1, scalar[int](t, db, `select max(attempt) from queue.jobs`), "recorded, not rerun")
+}
+
+func TestOutcomesOfLargeJobsAreRecordedInBoundedBatches(t *testing.T) {
+	t.Parallel()
+	const jobs = 16
+	db := queuetest.NewDB(t)
+	execSQL(t, db, `create table batches (jobs integer)`)
+	onHistory(t, db, `perform pg_sleep(0.1); insert into batches select count(*) from batch`)
+	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 5<<20)))
+	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs))
+	require.NoError(t, err)
+	startPool(t, db, tasks(holdAll(jobs)), queue.Config{})
+
+	awaitCount(t, db, queue.StateCompleted, jobs)
+	assert.LessOrEqual(t, scalar[int](t, db, `select max(jobs) from batches`), 4, "a batch ends once it passes 16 MiB")
 }
 
 func TestMiddlewareWrapsInOrderAndDecides(t *testing.T) {

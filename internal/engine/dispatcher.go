@@ -25,7 +25,9 @@ type Dispatcher struct {
 	backlog int // of unrecorded outcomes, at which claims stop
 
 	claimer    store.Claimer
-	reconciled int64 // link.breaks when the table last agreed with the roster; -1 if in doubt
+	reconciled int64 // link.breaks at the last reconcile
+	doubt      bool  // a statement has failed since
+	strays     bool  // it met locked rows, so it is repeated at the next poll
 	pollAt     time.Time
 	claimedAt  time.Time
 	lastLook   bool // every queue is being read from its head, and nothing has turned up yet
@@ -103,7 +105,7 @@ func (d *Dispatcher) Run(ctx, stop context.Context, untilIdle bool) {
 			err = d.claim(ctx, handlers, wants)
 		}
 		if err != nil {
-			d.reconciled = -1
+			d.doubt = true
 			if stop.Err() == nil {
 				wait(stop, d.trouble.failed(err), nil)
 			}
@@ -119,14 +121,13 @@ func (d *Dispatcher) Run(ctx, stop context.Context, untilIdle bool) {
 // reconcile makes the table agree with the roster after anything that may have
 // lost a reply or a commit. No claim is in flight, since this loop makes them.
 func (d *Dispatcher) reconcile(ctx context.Context, lease int64) error {
-	breaks := d.link.breaks.Load()
-	if lease != d.claimer.Lease {
+	breaks, settled := d.link.breaks.Load(), true
+	switch {
+	case lease != d.claimer.Lease: // a new lease has no jobs
 		d.claimer.Lease, d.claimer.Epoch = lease, 0
-		d.Wake("")
-	} else if breaks != d.reconciled && (d.reconciled != stillLocked || time.Now().After(d.pollAt)) {
+	case d.doubt || breaks != d.reconciled || d.strays && time.Now().After(d.pollAt):
 		d.claimer.Epoch++
 		ids, tokens := d.roster.holdings()
-		var settled bool
 		err := d.link.do(ctx, d.link.callTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
 			settled, err = d.link.Schema.Reconcile(ctx, conn, lease, d.claimer.Epoch, ids, tokens)
 			return err
@@ -134,19 +135,13 @@ func (d *Dispatcher) reconcile(ctx context.Context, lease int64) error {
 		if err != nil {
 			return err
 		}
-		d.Wake("")
-		if !settled {
-			breaks = stillLocked
-		}
-	} else {
+	default:
 		return nil
 	}
-	d.reconciled = breaks
+	d.reconciled, d.doubt, d.strays = breaks, false, !settled
+	d.Wake("")
 	return nil
 }
-
-// stillLocked marks a reconcile that met locked rows, to be repeated at the next poll.
-const stillLocked = -2
 
 // claim makes one statement for all plain queues, and one for each of the others.
 func (d *Dispatcher) claim(ctx, handlers context.Context, wants []store.Want) error {

@@ -40,6 +40,10 @@ func (s Settings) quickTimeout() time.Duration {
 	return min(max(s.Member.Duration/5, time.Second), 10*time.Second)
 }
 
+// upkeepInterval is the time between heartbeats, and between rounds of upkeep.
+// Those also fetch cancellations and fire schedules, so a long lease does not stretch it.
+func (s Settings) upkeepInterval() time.Duration { return min(s.Member.Duration/5, time.Second) }
+
 // signal wakes one loop. Raising it never blocks, and repeats are merged.
 type signal chan struct{}
 

@@ -90,7 +90,7 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 		note(due.Name, changed, err)
 	}
 
-	pause := min(time.Second, j.link.Member.Duration/5)
+	pause := j.link.upkeepInterval()
 	if again {
 		pause = 0
 	} else if next := upkeep.Schedules.Next; !next.IsZero() {

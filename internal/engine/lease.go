@@ -43,8 +43,7 @@ func (l *Lease) current() (id int64, live bool) {
 
 // Keep joins if need be, and renews the lease until ctx ends.
 func (l *Lease) Keep(ctx context.Context) {
-	// Heartbeats also fetch cancellations, so even a long lease beats each second.
-	every := min(l.link.Member.Duration/5, time.Second)
+	every := l.link.upkeepInterval()
 	var pause time.Duration
 	if id, _ := l.current(); id != 0 {
 		pause = every

@@ -22,6 +22,8 @@ type Puller struct {
 	link  *Link
 	queue string
 	max   int
+
+	tidiedAt time.Time
 }
 
 // NewPuller returns a puller for the one queue in s, whose concurrency is the
@@ -58,12 +60,8 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 		return inPlainTx(ctx, conn, timeout, fn)
 	}
 
-	// There may be no pool anywhere, so a pull does its share of the upkeep.
 	err = do(ctx, p.link.callTimeout(), func(ctx context.Context, db store.Conn) (err error) {
-		if err = p.link.Schema.Check(ctx, db); err == nil {
-			_, err = p.link.Schema.Maintain(ctx, db, 0, nil, time.Time{})
-		}
-		if err == nil {
+		if err = p.tidy(ctx, db); err == nil {
 			next, err = p.link.Schema.Due(ctx, db, p.queue, p.link.Member.Kinds, p.link.Poll)
 		}
 		return err
@@ -76,6 +74,20 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 		next = claim.Next.Sub(claim.Now)
 	}
 	return len(claim.Jobs), next, err
+}
+
+// tidy checks the schema and, since there may be no pool anywhere, does a share of
+// the upkeep: at the first look, and then as often as a pool would.
+func (p *Puller) tidy(ctx context.Context, db store.Conn) error {
+	if time.Since(p.tidiedAt) < p.link.upkeepInterval() {
+		return nil
+	}
+	p.tidiedAt = time.Now()
+	if err := p.link.Schema.Check(ctx, db); err != nil {
+		return err
+	}
+	_, err := p.link.Schema.Maintain(ctx, db, 0, nil, time.Time{})
+	return err
 }
 
 // borrow waits for one of the application's connections, in spells: pgxpool's ping

@@ -56,12 +56,7 @@ func (s *scene) tour(url string, slow time.Duration) {
 	t.pull()
 	t.inspect()
 	t.useDatabaseSQL()
-	for line := range strings.Lines(stop()) {
-		// A busy machine can outlast the pool's own deadlines, which is no fault of the set-up.
-		if !strings.Contains(line, context.DeadlineExceeded.Error()) {
-			assert.NotContains(t, line, "cannot", "the set-up never made a loop of the pool fail")
-		}
-	}
+	assert.NotContains(t, stop(), "cannot", "the set-up never made a loop of the pool fail")
 }
 
 // runPool returns a function that stops the pool and returns its log.
@@ -89,6 +84,7 @@ func (t tour) runPool() func() string {
 	var log strings.Builder // its handler serialises the writes
 	pool, err := queue.NewPool(t.app, reg, queue.Config{
 		Queues: map[string]int{"default": 5, "limited": 5}, Poll: 200 * time.Millisecond,
+		Lease:     time.Minute, // the pool's deadlines follow from it, and a busy machine must not outlast them
 		Schedules: []queue.Schedule{{Name: "declared", Cron: "@every 1s", Payload: plain{}}},
 		Logger:    slog.New(slog.NewTextHandler(&log, nil)),
 	})

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -31,6 +32,16 @@ func PrepareSession(ctx context.Context, conn *pgx.Conn, limit, unread time.Dura
 		pgx.QueryExecModeExec, limit.Milliseconds(), int64(conn.PgConn().PID()), unread.Milliseconds()).Scan(&s.Plain, &pid, nil)
 	s.Proxied = pid != conn.PgConn().PID()
 	return s, err
+}
+
+// PlainTx gives the options of a transaction that undoes the database's
+// defaults for the library's own statements.
+func PlainTx(limit time.Duration) pgx.TxOptions {
+	return pgx.TxOptions{BeginQuery: fmt.Sprintf(`begin isolation level read committed;
+		set local statement_timeout = %[1]d; set local idle_in_transaction_session_timeout = %[1]d;
+		set local tcp_user_timeout = %[1]d;
+		select set_config('transaction_timeout', '0', true) where current_setting('transaction_timeout', true) <> '0'`,
+		limit.Milliseconds())}
 }
 
 // LiftStatementTimeout frees the rest of a transaction from the database's limit.

@@ -43,15 +43,19 @@ language sql stable as $$
     select octet_length(payload) + coalesce(octet_length(progress), 0) + coalesce(pg_column_size(errors), 0)
 $$;
 
--- How many of the picked jobs fit in one reply: 8 MiB of them, and always one.
-create function {{.Schema}}.fitting(p_weights integer[]) returns integer
+-- The most that they may add up to: 8 MiB.
+create function {{.Schema}}.reply_budget() returns bigint
+language sql immutable as $$
+    select 8388608::bigint
+$$;
+
+-- How many of the picked jobs fit in what is left of that, and always one.
+create function {{.Schema}}.fitting(p_weights integer[], p_budget bigint) returns integer
 language plpgsql as $$
-declare
-    v_total bigint := 0;
 begin
     for i in 1 .. cardinality(p_weights) loop
-        v_total := v_total + p_weights[i];
-        if v_total > 8388608 and i > 1 then
+        p_budget := p_budget - p_weights[i];
+        if p_budget < 0 and i > 1 then
             return i - 1;
         end if;
     end loop;
@@ -61,16 +65,18 @@ $$;
 
 -- Starts an attempt on rows that the caller has locked. It is a statement of
 -- its own so that its snapshot sees the row versions that were locked, and
--- goes by ctid to save an index lookup.
-create function {{.Schema}}.start(p_rows tid[], p_lease bigint, p_token bigint, p_seq bigint, p_now timestamptz)
+-- goes by ctid to save an index lookup. claim() repeats the statement rather
+-- than call this, which would copy every job once more.
+create function {{.Schema}}.start(v_rows tid[], p_lease bigint, p_token bigint, v_seq bigint, v_now timestamptz)
 returns setof {{.Schema}}.claimed
 language plpgsql as $$
 begin
+{{- block "start" .}}
     return query
     update {{.Schema}}.job j
-    set state = 'running', attempt = j.attempt + 1, started_at = p_now, lease_id = p_lease, token = p_token,
-        seq = p_seq, wake_at = null, unique_key = case when not j.debounced then j.unique_key end
-    where j.ctid = any(p_rows)
+    set state = 'running', attempt = j.attempt + 1, started_at = v_now, lease_id = p_lease, token = p_token,
+        seq = v_seq, wake_at = null, unique_key = case when not j.debounced then j.unique_key end
+    where j.ctid = any(v_rows)
     returning j.id, j.queue, j.kind, coalesce(j.grp, ''), j.priority, j.attempt, j.max_attempts, j.run_at,
         j.created_at, j.payload, j.metadata::text,
         case when j.snoozes > 0 or num_nonnulls(j.errors, j.progress, j.expires_at, j.schedule) > 0 then
@@ -78,7 +84,19 @@ begin
                 'expires_at', {{.Schema}}.utc(j.expires_at), 'schedule', j.schedule, 'tick', {{.Schema}}.utc(j.tick))::text
         end,
         j.ctid, null::text;
+{{- end}}
 end
+$$;
+
+-- The first due job after a lane's cursor, without locking it.
+create function {{.Schema}}.first_in_lane(
+    p_queue text, p_priority smallint, p_kinds text[], p_after_at timestamptz, p_after_id bigint, p_now timestamptz
+) returns table (run_at timestamptz, id bigint)
+language sql stable as $$
+    select run_at, id from {{.Schema}}.job
+    where state = 'waiting' and grp is null and queue = p_queue and priority = p_priority
+      and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now and kind = any(p_kinds)
+    order by run_at, id limit 1
 $$;
 
 -- Yields a row if the queue has a grouped job that is due.
@@ -124,11 +142,8 @@ begin
     lateral (
         select q.name = any(p_gated) or s.stale or (select due from {{.Schema}}.grouped_due(q.name, p_now))
             or s.limited is true and (
-                select true from generate_series(q.first, q.last) lane, lateral (
-                    select from {{.Schema}}.job
-                    where state = 'waiting' and grp is null and queue = q.name and priority = p_priorities[lane]
-                      and (run_at, id) > (p_after_at[lane], p_after_id[lane]) and run_at <= p_now and kind = any(p_kinds)
-                    order by run_at, id limit 1) j
+                select true from generate_series(q.first, q.last) lane,
+                    {{.Schema}}.first_in_lane(q.name, p_priorities[lane], p_kinds, p_after_at[lane], p_after_id[lane], p_now)
                 limit 1) as has_work
         offset 0) f;
 end
@@ -157,6 +172,7 @@ declare
     v_rows    tid[];
     v_weights integer[];
     v_weight  bigint;
+    v_seq     bigint;
     v_wanted  bigint := 0;
     v_scan    interval;
     v_next    timestamptz;
@@ -197,12 +213,13 @@ begin
     where p_queues[q] <> all(v_skip);
     v_scan := clock_timestamp() - v_now;
 
-    if v_weight > 8388608 then
-        v_rows := v_rows[:{{.Schema}}.fitting(v_weights)];
+    if v_weight > {{.Schema}}.reply_budget() then
+        v_rows := v_rows[:{{.Schema}}.fitting(v_weights, {{.Schema}}.reply_budget())];
         v_cut := true;
     end if;
     if v_rows is not null then
-        return query select * from {{.Schema}}.start(v_rows, p_lease, p_token, nextval({{.Literal "claim_seq"}}), v_now);
+        v_seq := nextval({{.Literal "claim_seq"}});
+        {{- template "start" .}}
     end if;
 
     -- Workers are left over, so say when the next job falls due.

@@ -40,14 +40,18 @@ end
 $$;
 
 -- Locks up to p_share jobs from each group that has room, in turn, and p_limit
--- in all. The group '' stands for the jobs that have none.
+-- in all. The group '' stands for the jobs that have none. They come out of the
+-- reply's budget, which is negative once the reply is full.
 create function {{.Schema}}.pick(
     p_queue text, p_priority smallint, p_kinds text[], p_groups text[], p_rooms integer[], p_heads bigint[],
     p_share integer, p_limit integer, p_after_at timestamptz, p_after_id bigint, p_now timestamptz,
-    out rows tid[], out weights integer[], out groups text[]
+    p_budget bigint, out rows tid[], out groups text[], out budget bigint
 ) language plpgsql as $$
+declare
+    v_weights integer[];
 begin
-    select array_agg(row), array_agg(weight), array_agg(name) into rows, weights, groups from (
+    select array_agg(row), array_agg(name), array_agg(weight), p_budget - coalesce(sum(weight), 0)
+    into rows, groups, v_weights, budget from (
         select j.*, g.name from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
             select * from (
                 select ctid as row, {{.Schema}}.weight(payload, progress, errors) from {{.Schema}}.job
@@ -72,6 +76,10 @@ begin
         where g.room > 0
         limit p_limit
     ) picked;
+    if budget < 0 then
+        rows := rows[:{{.Schema}}.fitting(v_weights, p_budget)];
+        groups := groups[:cardinality(rows)];
+    end if;
 end
 $$;
 
@@ -79,7 +87,7 @@ create type {{.Schema}}.lap as (
     jobs    {{.Schema}}.claimed[],
     groups  text[],      -- of those jobs
     served  text,
-    weight  bigint,
+    budget  bigint,      -- as for pick()
     cut     boolean,     -- stopped early; claim again
     free_at timestamptz  -- when it is next worth claiming
 );
@@ -89,12 +97,12 @@ create type {{.Schema}}.lap as (
 -- workers are left, the groups that may have more share them evenly.
 create function {{.Schema}}.take_turns(
     s {{.Schema}}.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_busy jsonb, p_room integer,
-    p_served text, p_weight bigint, p_after_at timestamptz, p_after_id bigint,
+    p_served text, p_budget bigint, p_after_at timestamptz, p_after_id bigint,
     p_lease bigint, p_token bigint, p_seq bigint, p_now timestamptz
 ) returns {{.Schema}}.lap
 language plpgsql as $$
 declare
-    lap       {{.Schema}}.lap := row('{}', '{}', p_served, p_weight, false, null);
+    lap       {{.Schema}}.lap := row('{}', '{}', p_served, p_budget, false, null);
     v_began   timestamptz := clock_timestamp();
     v_after   text := p_served;
     v_phase   text := 'to the end';
@@ -104,7 +112,6 @@ declare
     v_tired   boolean := false;
     v_blocked integer;
     v_share   integer;
-    v_fits    integer;
     v_groups  text[] := '{}';    -- that may have more, for the later rounds
     v_rooms   integer[] := '{}';
     w         record;            -- the groups of this step
@@ -118,7 +125,7 @@ begin
             v_share := greatest(p_room / cardinality(v_groups), 1);
         else
             v_chunk := p_room + least(v_skipped, 1000); -- longer strides over blocked groups
-            select * into w from {{.Schema}}.walk(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
+            w := {{.Schema}}.walk(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
                 case when v_phase = 'from the start' then p_served end, v_chunk, p_now);
             v_blocked := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
             if v_blocked > 0 then
@@ -142,22 +149,16 @@ begin
             end if;
         end if;
 
-        select * into p from {{.Schema}}.pick(p_queue, p_priority, p_kinds, w.groups, w.rooms, w.heads,
-            v_share, p_room, p_after_at, p_after_id, p_now);
+        p := {{.Schema}}.pick(p_queue, p_priority, p_kinds, w.groups, w.rooms, w.heads,
+            v_share, p_room, p_after_at, p_after_id, p_now, lap.budget);
         if p.rows is not null then
-            lap.weight := lap.weight + (select sum(n) from unnest(p.weights) n);
-            if lap.weight > 8388608 then
-                v_fits := {{.Schema}}.fitting(p.weights);
-                p.rows := p.rows[:v_fits];
-                p.groups := p.groups[:v_fits];
-                lap.cut := true;
-            end if;
+            lap.budget := p.budget;
             lap.jobs := lap.jobs || array(select j from {{.Schema}}.start(p.rows, p_lease, p_token, p_seq, p_now) j);
             lap.groups := lap.groups || p.groups;
             lap.served := p.groups[cardinality(p.groups)];
             p_room := p_room - cardinality(p.rows);
         end if;
-        exit when p_room = 0 or lap.weight > 8388608;
+        exit when p_room = 0 or lap.budget < 0;
 
         -- A group stays in while it gives its whole share and has room for more.
         if v_phase = 'rounds' then

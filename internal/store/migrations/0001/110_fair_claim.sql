@@ -23,9 +23,8 @@ declare
     v_rate      record;
     v_lane      record;
     v_picked    record;
-    v_fits      integer;
     v_lanes     json[];
-    v_weight    bigint := 0;
+    v_budget    bigint := {{.Schema}}.reply_budget();
     v_cut       boolean := false;
     v_grouped   boolean := false;
     v_moved     boolean := false;
@@ -95,31 +94,25 @@ begin
                         order by grp, run_at limit 1) j
                     limit 1) is not null as grouped
             from unnest(p_priorities, p_after_at, p_after_id) l(priority, at, id)
-            left join lateral (
-                select run_at, id from {{.Schema}}.job
-                where state = 'waiting' and grp is null and queue = p_queue and priority = l.priority
-                  and (run_at, id) > (l.at, l.id) and run_at <= v_now and kind = any(p_kinds)
-                order by run_at, id limit 1) first on true
+            left join lateral {{.Schema}}.first_in_lane(p_queue, l.priority, p_kinds, l.at, l.id, v_now) first on true
         loop
             v_lanes := v_lanes || json_build_object('Priority', v_lane.priority, 'AfterAt', {{.Schema}}.utc(v_lane.at), 'AfterID', v_lane.id);
             v_scan := v_lane.scan;
             v_grouped := v_grouped or v_lane.grouped;
-            continue when v_room = 0 or v_weight > 8388608 or not (v_lane.plain or v_lane.grouped);
+            continue when v_room = 0 or v_budget < 0 or not (v_lane.plain or v_lane.grouped);
 
             if v_lane.grouped then
                 lap := {{.Schema}}.take_turns(s, p_queue, v_lane.priority, p_kinds,
                     case when s.ordered or s.group_concurrency > 0 then
                         (select jsonb_object_agg(name, n) from (select name, count(*) as n from unnest(v_running) name group by name) c) end,
-                    v_room, t.served[v_lane.priority], v_weight, v_lane.at, v_lane.id, p_lease, p_token, v_seq, v_now);
+                    v_room, t.served[v_lane.priority], v_budget, v_lane.at, v_lane.id, p_lease, p_token, v_seq, v_now);
                 return query select * from unnest(lap.jobs);
             else -- there are no turns to take
-                v_picked := {{.Schema}}.pick(p_queue, v_lane.priority, p_kinds, '{""}', '{1}', null, v_room, v_room, v_lane.at, v_lane.id, v_now);
+                v_picked := {{.Schema}}.pick(p_queue, v_lane.priority, p_kinds, '{""}', '{1}', null,
+                    v_room, v_room, v_lane.at, v_lane.id, v_now, v_budget);
                 continue when v_picked.rows is null;
-                v_fits := {{.Schema}}.fitting(v_picked.weights);
-                lap := row(null, v_picked.groups[:v_fits], t.served[v_lane.priority],
-                    v_weight + (select sum(n) from unnest(v_picked.weights) n), false, null);
-                lap.cut := lap.weight > 8388608;
-                return query select * from {{.Schema}}.start(v_picked.rows[:v_fits], p_lease, p_token, v_seq, v_now);
+                lap := row(null, v_picked.groups, t.served[v_lane.priority], v_picked.budget, false, null);
+                return query select * from {{.Schema}}.start(v_picked.rows, p_lease, p_token, v_seq, v_now);
             end if;
 
             if s.rate is not null then
@@ -132,8 +125,8 @@ begin
             v_room := v_room - cardinality(lap.groups);
             v_moved := v_moved or lap.served <> t.served[v_lane.priority];
             t.served[v_lane.priority] := lap.served;
-            v_weight := lap.weight;
-            v_cut := v_cut or lap.cut;
+            v_budget := lap.budget;
+            v_cut := v_cut or lap.cut or v_budget < 0;
             v_next := least(v_next, lap.free_at);
         end loop;
         if v_room > 0 then
