@@ -54,20 +54,6 @@ func decodePayload[T Payload](data []byte, into *T) error {
 	return nil
 }
 
-// sample returns a value of T whose methods can be called, or says why no value
-// of T can be a payload.
-func sample[T Payload]() (T, error) {
-	var zero T
-	t := reflect.TypeFor[T]()
-	switch t.Kind() {
-	case reflect.Interface:
-		return zero, errors.New("it is an interface; use the concrete type")
-	case reflect.Pointer:
-		zero = reflect.New(t.Elem()).Convert(t).Interface().(T)
-	}
-	return zero, lossless.CheckType(t)
-}
-
 // Raw is a payload given as JSON, for a kind whose Go type is not at hand.
 func Raw(kind string, payload []byte) Payload {
 	if payload == nil {

@@ -33,6 +33,10 @@ type Config struct {
 	// Backoff makes the policy whose nth delay follows a job's nth failed attempt;
 	// [backoff.Stop] fails the job. The default waits 1 s and doubles up to 6 h,
 	// give or take a fifth.
+	//
+	// A policy does not see time pass, so bound retries with [MaxAttempts] or
+	// [Expires]. An exponential policy inside a wrapper needs WithMaxElapsedTime(0),
+	// or it stops at its first delay over 15 minutes.
 	Backoff func() backoff.BackOff
 	// Retention is how long completed and cancelled jobs are kept. The default is
 	// 24 h. Failed jobs stay until they are retried or deleted.

@@ -99,8 +99,15 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 		{queue.RetryMany, queue.Filter{Groups: []string{"g"}, States: []queue.State{queue.StateCancelled}}, 3},
 		{queue.DeleteMany, queue.Filter{Groups: []string{""}}, 6},
 	} {
-		_, err := step.do(t.Context(), db, queue.Filter{IDs: []int64{}})
+		_, err := step.do(t.Context(), db, queue.Filter{})
 		require.ErrorContains(t, err, "filter is empty")
+		for _, none := range []queue.Filter{
+			{IDs: []int64{}}, {States: []queue.State{}}, {Kinds: []string{}}, {Queues: []string{}}, {Groups: []string{}}, {Errors: []string{}},
+		} {
+			n, err := step.do(t.Context(), db, none)
+			require.NoError(t, err)
+			require.Zero(t, n)
+		}
 		_, err = step.do(t.Context(), db, queue.Filter{States: []queue.State{"done"}})
 		require.ErrorContains(t, err, "not a state")
 		n, err := step.do(t.Context(), db, step.filter)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -32,6 +31,8 @@ func SQL(handle SQLHandle) DB { return store.Std{Handle: handle} }
 
 // InSchema directs calls to the named schema. Without it they go to the pool's
 // schema when given a handler's context, and otherwise to "queue".
+//
+// Pass its result as it is: inside a DB type of your own, it cannot be seen.
 func InSchema(db DB, name string) DB {
 	if inner, ok := db.(schemaDB); ok {
 		db = inner.DB
@@ -81,11 +82,4 @@ func command(ctx context.Context, db DB, operation string, fn func(store.Schema,
 		err = fn(schema, conn)
 	}
 	return wrap(operation, err)
-}
-
-func wrap(operation string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("queue: %s: %w", operation, err)
 }

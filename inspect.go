@@ -57,11 +57,6 @@ type Filter struct {
 	FinishedBefore time.Time
 }
 
-// States returns every state, in the order of a job's life.
-func States() []State {
-	return []State{StateScheduled, StateReady, StateRunning, StateRetrying, StateCompleted, StateFailed, StateCancelled}
-}
-
 func (f Filter) stored() (store.Filter, error) {
 	out := store.Filter{
 		IDs: f.IDs, Kinds: f.Kinds, Queues: f.Queues, Groups: f.Groups, Errors: f.Errors,

@@ -33,9 +33,14 @@ const (
 	StateRetrying  State = "retrying"  // waiting out its backoff
 	StateRunning   State = "running"
 	StateCompleted State = "completed"
-	StateFailed    State = "failed"    // out of attempts; kept until retried or deleted
+	StateFailed    State = "failed"    // for good; kept until retried or deleted
 	StateCancelled State = "cancelled" // or expired
 )
+
+// States returns every state, in the order of a job's life.
+func States() []State {
+	return []State{StateScheduled, StateReady, StateRunning, StateRetrying, StateCompleted, StateFailed, StateCancelled}
+}
 
 // Finished reports whether s is completed, failed or cancelled.
 func (s State) Finished() bool {
@@ -147,10 +152,6 @@ func (i *Info) DecodeProgress(into any) error {
 	}
 	return wrap("decode progress", decode(i.Progress, into))
 }
-
-// alertKey is where the SQL function settle puts [Info.AlertFor]. It is metadata
-// so that it passes on to the jobs that an alert's handler inserts.
-const alertKey = "queue.alert_for"
 
 // load fills i from a row.
 func (i *Info) load(j *store.Job) error {

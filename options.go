@@ -2,7 +2,6 @@ package queue
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/queue/queue/internal/store"
@@ -10,8 +9,8 @@ import (
 
 const (
 	defaultQueue = "default"
-	maxName      = 128 // bytes in a kind, or the name of a queue or schedule
-	maxGroup     = 255
+	maxName      = 128 // bytes in a kind, or the name of a queue
+	maxGroup     = 255 // in the name of a group or a schedule
 	maxAttempts  = 1_000_000
 )
 
@@ -124,14 +123,3 @@ func (o *insertOptions) spec(kind string) store.Spec {
 	}
 	return spec
 }
-
-// problems collects errors, so that a user hears of them all at once.
-type problems []error
-
-func (p *problems) add(err error) {
-	if err != nil {
-		*p = append(*p, err)
-	}
-}
-
-func (p *problems) addf(format string, args ...any) { p.add(fmt.Errorf(format, args...)) }

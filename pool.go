@@ -45,6 +45,7 @@ type parts struct {
 	lease      *engine.Lease
 	dispatcher *engine.Dispatcher
 	recorder   *engine.Recorder
+	janitor    *engine.Janitor
 }
 
 // NewPool returns a pool for the handlers now in reg, or every mistake in reg and
@@ -96,6 +97,9 @@ func (p *Pool) Run(ctx context.Context) error { return wrap("run", p.run(ctx, fa
 
 // RunUntilIdle is like [Pool.Run], but also returns once it runs no job and can
 // start none. Jobs that a limit holds back are left. It suits batch processes and tests.
+//
+// It does not return before it has fired the schedules that are due and rescued the
+// jobs of leases that have expired, which can take a quarter of [Config.Lease].
 func (p *Pool) RunUntilIdle(ctx context.Context) error { return wrap("run", p.run(ctx, true)) }
 
 func (p *Pool) run(stop context.Context, untilIdle bool) error {
@@ -117,7 +121,7 @@ func (p *Pool) run(stop context.Context, untilIdle bool) error {
 	m.lease = engine.NewLease(link, m.roster)
 	m.recorder = engine.NewRecorder(link, m.roster, m.lease)
 	m.dispatcher = engine.NewDispatcher(link, m.roster, m.lease, p.worker.work)
-	janitor := engine.NewJanitor(link, m.lease, p.schedules, m.dispatcher.Wake)
+	m.janitor = engine.NewJanitor(link, m.lease, p.schedules, m.dispatcher.Wake)
 
 	// Two contexts: stop ends the search for work, and life, which outlasts the
 	// drain, ends the loops that running jobs depend on.
@@ -131,13 +135,13 @@ func (p *Pool) run(stop context.Context, untilIdle bool) error {
 	start(func() { m.lease.Keep(life) })
 	start(func() { m.recorder.Run(life) })
 	start(func() { m.roster.Supervise(life) })
-	start(func() { janitor.Run(life, stop) })
+	start(func() { m.janitor.Run(life, stop) })
 	start(func() { engine.Listen(stop, link, p.listen, m.dispatcher.Wake) })
 	claimsOver := make(chan struct{})
 	start(func() {
 		defer close(claimsOver)
 		defer stopNow()
-		m.dispatcher.Run(life, stop, untilIdle)
+		m.dispatcher.Run(life, stop, func() bool { return untilIdle && m.janitor.CaughtUp() })
 	})
 
 	p.working.Store(m)
@@ -187,12 +191,12 @@ func (m *parts) leave(ctx context.Context) error {
 	return nil
 }
 
-// Health returns nil while the pool is running and able to claim and record jobs,
-// and otherwise says why not. It makes no query, so it suits a readiness probe.
+// Health returns nil while the pool is running and able to claim, record and rescue
+// jobs, and otherwise says why not. It makes no query, so it suits a readiness probe.
 func (p *Pool) Health() error {
 	m := p.working.Load()
 	if m == nil {
 		return errors.New("queue: the pool is not running")
 	}
-	return wrap("unhealthy", errors.Join(m.lease.Err(), m.dispatcher.Err(), m.recorder.Err(), m.link.Err()))
+	return wrap("unhealthy", errors.Join(m.lease.Err(), m.dispatcher.Err(), m.recorder.Err(), m.janitor.Err(), m.link.Err()))
 }

@@ -42,6 +42,9 @@ type Pull struct {
 // for good, a job that has failed before, or has one attempt left, is passed to
 // fn alone; one call may therefore run fn several times. Only for a job that is
 // alone does fn's context carry its metadata.
+//
+// That context derives from ctx. If ctx is cancelled and fn fails, the jobs get
+// their attempts back; a deadline of ctx counts as a [Timeout] does.
 func TryDequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn func(context.Context, pgx.Tx, []*Job[T]) error) (int, error) {
 	return dequeue(ctx, db, pull, fn, false)
 }
@@ -99,7 +102,7 @@ type pulled[T Payload] struct {
 	failures problems
 }
 
-func (b *pulled[T]) work(conn *pgx.Conn, attempts []*engine.Attempt) {
+func (b *pulled[T]) work(conn *pgx.Conn, attempts []*engine.Attempt, watch engine.Watch) {
 	slices.SortFunc(attempts, func(x, y *engine.Attempt) int {
 		return cmp.Or(cmp.Compare(y.Job.Priority, x.Job.Priority), x.Job.RunAt.Compare(y.Job.RunAt), cmp.Compare(x.Job.ID, y.Job.ID))
 	})
@@ -124,13 +127,13 @@ func (b *pulled[T]) work(conn *pgx.Conn, attempts []*engine.Attempt) {
 				job.attempt.End(store.Outcome{Verdict: store.Release})
 			}
 		} else if len(jobs) > 0 {
-			b.run(conn, jobs)
+			b.run(conn, jobs, watch)
 		}
 	}
 }
 
 // run calls fn on jobs in one transaction, and ends their attempts.
-func (b *pulled[T]) run(conn *pgx.Conn, jobs []*Job[T]) {
+func (b *pulled[T]) run(conn *pgx.Conn, jobs []*Job[T], watch engine.Watch) {
 	attempts := make([]*engine.Attempt, len(jobs))
 	for i, job := range jobs {
 		attempts[i] = job.attempt
@@ -148,6 +151,7 @@ func (b *pulled[T]) run(conn *pgx.Conn, jobs []*Job[T]) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
+	defer watch(ctx)()
 
 	b.end(attempts, isolate(func() error {
 		if ctx.Err() != nil {

@@ -159,3 +159,40 @@ func TestPullThatLosesItsConnectionGivesTheRestBack(t *testing.T) {
 	assert.NotContains(t, err.Error(), "conn closed")
 	assert.Equal(t, []int{1, 4}, []int{countJobs(t, db, queue.StateFailed), countJobs(t, db, queue.StateReady)})
 }
+
+func TestPullsShareTheirRowsOfTheTally(t *testing.T) {
+	t.Parallel()
+	const pulls = 30
+	db := queuetest.NewDB(t)
+	insertTasks(t, db, pulls)
+	for range pulls {
+		_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+		require.NoError(t, err)
+	}
+	assert.Equal(t, pulls, scalar[int](t, db, `select sum(completed)::integer from queue.tally`))
+	assert.Less(t, scalar[int](t, db, `select count(*) from queue.tally`), pulls/2)
+}
+
+func TestPullThatIgnoresItsContextLosesItsJob(t *testing.T) {
+	t.Parallel()
+	db := ledgerDB(t)
+	id := insertJob(t, db, task{1})
+	stuck, free, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		pull := queue.Pull{Lease: 3 * time.Second, Logger: silent, Options: []queue.HandlerOption{queue.Timeout(time.Second)}}
+		_, err := queue.TryDequeue(t.Context(), db, pull, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[task]) error {
+			_, err := tx.Exec(context.WithoutCancel(ctx), `insert into ledger values (1)`)
+			close(stuck)
+			<-free
+			return err
+		})
+		ended <- err
+	}()
+	receive(t, stuck)
+	startPool(t, db, tasks(succeed), queue.Config{})
+
+	assert.Equal(t, 2, awaitState(t, db, id, queue.StateCompleted).Attempt)
+	close(free)
+	require.Error(t, receive(t, ended))
+	assert.Zero(t, scalar[int](t, db, `select count(*) from ledger`))
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/engine"
+	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -107,7 +108,7 @@ func describe[T Payload](hasFunc bool, opts []HandlerOption) (*handler, error) {
 	h := &handler{typ: reflect.TypeFor[T](), timeout: 30 * time.Minute}
 	var p problems
 	p.add(isolate(func() error {
-		zero, err := sample[T]()
+		zero, err := lossless.Sample[T]()
 		if err == nil {
 			h.kinds = []string{zero.Kind()}
 			// Options may need a real payload; inserts will check them.

@@ -140,3 +140,18 @@ func TestJobLockedBySomeoneElseCostsItsHandlerNoAttempt(t *testing.T) {
 	require.NoError(t, tx.Rollback(t.Context()))
 	assert.Empty(t, awaitState(t, db, id, queue.StateCompleted).Errors)
 }
+
+func TestHandlerThatSetsARoleMustSetItBack(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := insertTasks(t, db, 2, queue.MaxAttempts(1))
+	reg := queue.NewRegistry()
+	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+		_, err := tx.Exec(ctx, []string{`set local role pg_monitor`, `set local role pg_monitor; set local role none`}[job.Payload.N])
+		return err
+	})
+	queuetest.WorkAll(t, db, reg)
+
+	assert.Contains(t, awaitState(t, db, ids[0], queue.StateFailed).Errors[0].Message, "must set it back")
+	assert.Equal(t, queue.StateCompleted, getJob(t, db, ids[1]).State)
+}

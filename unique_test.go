@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -164,5 +165,24 @@ func TestSQLAndGoShareKeys(t *testing.T) {
 		id := scalar[int64](t, db, statement)
 		requireDuplicate(t, db, id, task{}, opt)
 		assert.Equal(t, id, scalar[int64](t, db, statement))
+	}
+}
+
+func TestTwinThatCanNeverStartGivesWay(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	expired := insertJob(t, db, task{}, queue.Unique("expired"), queue.Expires(time.Microsecond))
+	late := insertJob(t, db, task{}, queue.Unique("late"), queue.Expires(time.Hour))
+	queuetest.WorkAll(t, db, tasks(func(context.Context, *queue.Job[task]) error { return queue.Snooze(2 * time.Hour) }))
+	unswept := insertJob(t, db, task{}, queue.Unique("unswept"), queue.Expires(time.Microsecond))
+
+	for key, twin := range map[string]int64{"expired": expired, "late": late, "unswept": unswept} {
+		in, err := queue.Insert(t.Context(), db, task{}, queue.Unique(key), queue.Expires(time.Hour))
+		require.NoError(t, err)
+		assert.False(t, in.Duplicate, key)
+		old := getJob(t, db, twin)
+		assert.Equal(t, queue.StateCancelled, old.State, key)
+		assert.Contains(t, old.Errors[0].Message, "expired", key)
+		requireDuplicate(t, db, in.ID, task{}, queue.Unique(key))
 	}
 }

@@ -19,10 +19,11 @@ import (
 // [context.DeadlineExceeded] at its timeout.
 var (
 	// ErrShutdown means that the pool is stopping and its grace is over. If the
-	// handler returns an error, the job is ready again with its attempt back.
+	// handler returns it or its context's error, the job is ready again with its
+	// attempt back.
 	ErrShutdown = engine.ErrShutdown
-	// ErrLeaseLost means that the pool cannot reach the database, so another may
-	// soon start the job. The handler must stop.
+	// ErrLeaseLost means that the job is no longer this attempt's, or soon will not
+	// be because the pool cannot reach the database. The handler must stop.
 	ErrLeaseLost = engine.ErrLeaseLost
 	// ErrCancelled means that someone called [Cancel].
 	ErrCancelled = engine.ErrCancelled
@@ -153,8 +154,9 @@ func classify(err, cause error) (o store.Outcome, hasDelay bool) {
 }
 
 // NextState tells [Middleware] where err, from an attempt on job under ctx, leads:
-// to [StateScheduled] for a snooze, to [StateReady] for an attempt that is given
-// back, or else to the state of that name. It cannot foresee a [backoff.Stop].
+// to [StateScheduled] for a snooze, even of a job that has failed before, to
+// [StateReady] for an attempt that is given back, or else to the state of that
+// name. It cannot foresee a [backoff.Stop].
 func NextState(ctx context.Context, job *Info, err error) State {
 	cause := context.Cause(ctx)
 	switch verdict := verdictOf(err, cause); {

@@ -75,7 +75,7 @@ func (s *site) stage() (failed, waiting int64) {
 		s.exec(`insert into queue.history (id, run_at, created_at, started_at, finished_at, keep_until, attempt, max_attempts, snoozes,
 				priority, debounced, state, queue, kind, payload)
 			select nextval('queue.job_id'), now(), now(), now(), now(), now() + '1 day', 1, 25, 0, 0, false, 'completed', queue, 'email', '{}'
-			from queue.tally, generate_series(1, completed) where lease_id = 0 order by minute`)
+			from queue.tally, generate_series(1, completed) where writer = 0 order by minute`)
 	}
 	s.exec(`update queue.lease set process = case when queues ? 'media' then 'media-7c9d4:1' else 'worker-5f8b2:1' end`)
 	return failed, waiting

@@ -1,7 +1,6 @@
 package queuetest
 
 import (
-	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,10 +14,8 @@ import (
 // concrete type, as for [queue.Register]; a payload that does not decode fails the test.
 func Jobs[T queue.Payload](t testing.TB, db queue.DB) []*queue.Job[T] {
 	t.Helper()
-	var zero T
-	if typ := reflect.TypeFor[T](); typ.Kind() == reflect.Pointer {
-		zero = reflect.New(typ.Elem()).Convert(typ).Interface().(T)
-	}
+	zero, err := lossless.Sample[T]()
+	require.NoError(t, err, "the payload's type")
 	infos := list(t, db, queue.Filter{Kinds: []string{zero.Kind()}})
 	jobs := make([]*queue.Job[T], len(infos))
 	for i, info := range infos {

@@ -38,19 +38,19 @@ CREATE TYPE queue.lap AS (
 	jobs queue.claimed[],
 	groups text[],
 	served text,
-	weight bigint,
+	budget bigint,
 	cut boolean,
 	free_at timestamp with time zone
 );
 
 
-CREATE FUNCTION queue.add_tally(p_lease bigint, p_queues text[], p_completed bigint[], p_errored bigint[]) RETURNS void
+CREATE FUNCTION queue.add_tally(p_writer bigint, p_queues text[], p_completed bigint[], p_errored bigint[]) RETURNS void
     LANGUAGE sql
     AS $$
     insert into "queue".tally as t
-    select date_trunc('minute', now(), 'UTC'), name, p_lease, completed, errored
+    select date_trunc('minute', now(), 'UTC'), name, p_writer, completed, errored
     from unnest(p_queues, p_completed, p_errored) n(name, completed, errored)
-    on conflict (minute, queue, lease_id) do update
+    on conflict (minute, queue, writer) do update
     set completed = t.completed + excluded.completed, errored = t.errored + excluded.errored
 $$;
 
@@ -279,6 +279,7 @@ declare
     v_rows    tid[];
     v_weights integer[];
     v_weight  bigint;
+    v_seq     bigint;
     v_wanted  bigint := 0;
     v_scan    interval;
     v_next    timestamptz;
@@ -319,12 +320,24 @@ begin
     where p_queues[q] <> all(v_skip);
     v_scan := clock_timestamp() - v_now;
 
-    if v_weight > 8388608 then
-        v_rows := v_rows[:"queue".fitting(v_weights)];
+    if v_weight > "queue".reply_budget() then
+        v_rows := v_rows[:"queue".fitting(v_weights, "queue".reply_budget())];
         v_cut := true;
     end if;
     if v_rows is not null then
-        return query select * from "queue".start(v_rows, p_lease, p_token, nextval(E'"queue"."claim_seq"'), v_now);
+        v_seq := nextval(E'"queue"."claim_seq"');
+    return query
+    update "queue".job j
+    set state = 'running', attempt = j.attempt + 1, started_at = v_now, lease_id = p_lease, token = p_token,
+        seq = v_seq, wake_at = null, unique_key = case when not j.debounced then j.unique_key end
+    where j.ctid = any(v_rows)
+    returning j.id, j.queue, j.kind, coalesce(j.grp, ''), j.priority, j.attempt, j.max_attempts, j.run_at,
+        j.created_at, j.payload, j.metadata::text,
+        case when j.snoozes > 0 or num_nonnulls(j.errors, j.progress, j.expires_at, j.schedule) > 0 then
+            json_build_object('snoozes', j.snoozes, 'errors', j.errors, 'progress', j.progress,
+                'expires_at', "queue".utc(j.expires_at), 'schedule', j.schedule, 'tick', "queue".utc(j.tick))::text
+        end,
+        j.ctid, null::text;
     end if;
 
     -- Workers are left over, so say when the next job falls due.
@@ -369,9 +382,8 @@ declare
     v_rate      record;
     v_lane      record;
     v_picked    record;
-    v_fits      integer;
     v_lanes     json[];
-    v_weight    bigint := 0;
+    v_budget    bigint := "queue".reply_budget();
     v_cut       boolean := false;
     v_grouped   boolean := false;
     v_moved     boolean := false;
@@ -441,31 +453,25 @@ begin
                         order by grp, run_at limit 1) j
                     limit 1) is not null as grouped
             from unnest(p_priorities, p_after_at, p_after_id) l(priority, at, id)
-            left join lateral (
-                select run_at, id from "queue".job
-                where state = 'waiting' and grp is null and queue = p_queue and priority = l.priority
-                  and (run_at, id) > (l.at, l.id) and run_at <= v_now and kind = any(p_kinds)
-                order by run_at, id limit 1) first on true
+            left join lateral "queue".first_in_lane(p_queue, l.priority, p_kinds, l.at, l.id, v_now) first on true
         loop
             v_lanes := v_lanes || json_build_object('Priority', v_lane.priority, 'AfterAt', "queue".utc(v_lane.at), 'AfterID', v_lane.id);
             v_scan := v_lane.scan;
             v_grouped := v_grouped or v_lane.grouped;
-            continue when v_room = 0 or v_weight > 8388608 or not (v_lane.plain or v_lane.grouped);
+            continue when v_room = 0 or v_budget < 0 or not (v_lane.plain or v_lane.grouped);
 
             if v_lane.grouped then
                 lap := "queue".take_turns(s, p_queue, v_lane.priority, p_kinds,
                     case when s.ordered or s.group_concurrency > 0 then
                         (select jsonb_object_agg(name, n) from (select name, count(*) as n from unnest(v_running) name group by name) c) end,
-                    v_room, t.served[v_lane.priority], v_weight, v_lane.at, v_lane.id, p_lease, p_token, v_seq, v_now);
+                    v_room, t.served[v_lane.priority], v_budget, v_lane.at, v_lane.id, p_lease, p_token, v_seq, v_now);
                 return query select * from unnest(lap.jobs);
             else -- there are no turns to take
-                v_picked := "queue".pick(p_queue, v_lane.priority, p_kinds, '{""}', '{1}', null, v_room, v_room, v_lane.at, v_lane.id, v_now);
+                v_picked := "queue".pick(p_queue, v_lane.priority, p_kinds, '{""}', '{1}', null,
+                    v_room, v_room, v_lane.at, v_lane.id, v_now, v_budget);
                 continue when v_picked.rows is null;
-                v_fits := "queue".fitting(v_picked.weights);
-                lap := row(null, v_picked.groups[:v_fits], t.served[v_lane.priority],
-                    v_weight + (select sum(n) from unnest(v_picked.weights) n), false, null);
-                lap.cut := lap.weight > 8388608;
-                return query select * from "queue".start(v_picked.rows[:v_fits], p_lease, p_token, v_seq, v_now);
+                lap := row(null, v_picked.groups, t.served[v_lane.priority], v_picked.budget, false, null);
+                return query select * from "queue".start(v_picked.rows, p_lease, p_token, v_seq, v_now);
             end if;
 
             if s.rate is not null then
@@ -478,8 +484,8 @@ begin
             v_room := v_room - cardinality(lap.groups);
             v_moved := v_moved or lap.served <> t.served[v_lane.priority];
             t.served[v_lane.priority] := lap.served;
-            v_weight := lap.weight;
-            v_cut := v_cut or lap.cut;
+            v_budget := lap.budget;
+            v_cut := v_cut or lap.cut or v_budget < 0;
             v_next := least(v_next, lap.free_at);
         end loop;
         if v_room > 0 then
@@ -614,6 +620,13 @@ begin
         end;
     end loop;
 end
+$$;
+
+
+CREATE FUNCTION queue.expire(p_ids bigint[]) RETURNS void
+    LANGUAGE sql
+    AS $$
+    select "queue".settle_all(p_ids, 'cancel', 'the job expired before it could run')
 $$;
 
 
@@ -871,15 +884,23 @@ end
 $$;
 
 
-CREATE FUNCTION queue.fitting(p_weights integer[]) RETURNS integer
+CREATE FUNCTION queue.first_in_lane(p_queue text, p_priority smallint, p_kinds text[], p_after_at timestamp with time zone, p_after_id bigint, p_now timestamp with time zone) RETURNS TABLE(run_at timestamp with time zone, id bigint)
+    LANGUAGE sql STABLE
+    AS $$
+    select run_at, id from "queue".job
+    where state = 'waiting' and grp is null and queue = p_queue and priority = p_priority
+      and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now and kind = any(p_kinds)
+    order by run_at, id limit 1
+$$;
+
+
+CREATE FUNCTION queue.fitting(p_weights integer[], p_budget bigint) RETURNS integer
     LANGUAGE plpgsql
     AS $$
-declare
-    v_total bigint := 0;
 begin
     for i in 1 .. cardinality(p_weights) loop
-        v_total := v_total + p_weights[i];
-        if v_total > 8388608 and i > 1 then
+        p_budget := p_budget - p_weights[i];
+        if p_budget < 0 and i > 1 then
             return i - 1;
         end if;
     end loop;
@@ -1133,7 +1154,8 @@ CREATE FUNCTION queue.leave(p_lease bigint, p_settled boolean, p_queues text[], 
     SET lock_timeout TO '1s'
     AS $$
 begin
-    perform "queue".add_tally(p_lease, p_queues, p_completed, p_errored);
+    -- Under the lease's id, every pull would add a row.
+    perform "queue".add_tally(pg_backend_pid(), p_queues, p_completed, p_errored);
     if not p_settled then
         p_settled := "queue".reconcile(p_lease, 2147483647, '{}', '{}');
     end if;
@@ -1186,26 +1208,12 @@ CREATE FUNCTION queue.maintain(p_lease bigint, p_declared text[], p_pruned_to ti
     SET lock_timeout TO '100ms'
     AS $$
 declare
-    v_now     timestamptz := clock_timestamp();
-    v_rescued integer := "queue".rescue();
-    v_expired bigint[];
-    v_pruned  integer;
-    v_windows integer;
+    v_now      timestamptz := clock_timestamp();
+    v_rescued  integer := "queue".rescue();
+    v_expiring boolean := "queue".sweep(v_now);
+    v_prune    record := "queue".prune(p_pruned_to, v_now);
+    v_windows  integer;
 begin
-    v_expired := array(
-        select id from "queue".job where state = 'waiting' and expires_at <= v_now
-        order by expires_at limit 1000 for update skip locked);
-    perform "queue".settle_all(v_expired, 'cancel', 'the job expired before it could run');
-
-    -- The caller's cursor steps over the dead entries that an old snapshot keeps.
-    with gone as (
-        delete from "queue".history where ctid = any(array(
-            select ctid from "queue".history where keep_until between p_pruned_to and v_now
-            order by keep_until limit 10000 for update skip locked))
-        returning keep_until
-    )
-    select count(*), coalesce(max(keep_until), p_pruned_to) into v_pruned, p_pruned_to from gone;
-
     delete from "queue".unique_window where ctid = any(array(
         select ctid from "queue".unique_window where until <= v_now order by until limit 10000 for update skip locked));
     get diagnostics v_windows = row_count;
@@ -1215,8 +1223,9 @@ begin
         order by minute limit 10000 for update skip locked));
 
     return json_build_object(
-        'now', "queue".utc(v_now), 'rescued', v_rescued, 'pruned_to', "queue".utc(p_pruned_to),
-        'more', "queue".tidy_groups(p_lease, v_now) or cardinality(v_expired) = 1000 or greatest(v_pruned, v_windows) = 10000,
+        'now', "queue".utc(v_now), 'rescued', v_rescued, 'pruned_to', "queue".utc(v_prune.pruned_to),
+        'more', "queue".tidy_groups(p_lease, v_now) or v_expiring or v_prune.more or v_windows = 10000,
+        'overdue', exists (select from "queue".lease where not revoked and expires_at < v_now),
         'schedules', case when p_lease <> 0 then "queue".review_schedules(p_lease, p_declared, v_now) end);
 end
 $$;
@@ -1360,11 +1369,14 @@ end
 $$;
 
 
-CREATE FUNCTION queue.pick(p_queue text, p_priority smallint, p_kinds text[], p_groups text[], p_rooms integer[], p_heads bigint[], p_share integer, p_limit integer, p_after_at timestamp with time zone, p_after_id bigint, p_now timestamp with time zone, OUT rows tid[], OUT weights integer[], OUT groups text[]) RETURNS record
+CREATE FUNCTION queue.pick(p_queue text, p_priority smallint, p_kinds text[], p_groups text[], p_rooms integer[], p_heads bigint[], p_share integer, p_limit integer, p_after_at timestamp with time zone, p_after_id bigint, p_now timestamp with time zone, p_budget bigint, OUT rows tid[], OUT groups text[], OUT budget bigint) RETURNS record
     LANGUAGE plpgsql
     AS $$
+declare
+    v_weights integer[];
 begin
-    select array_agg(row), array_agg(weight), array_agg(name) into rows, weights, groups from (
+    select array_agg(row), array_agg(name), array_agg(weight), p_budget - coalesce(sum(weight), 0)
+    into rows, groups, v_weights, budget from (
         select j.*, g.name from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
             select * from (
                 select ctid as row, "queue".weight(payload, progress, errors) from "queue".job
@@ -1389,6 +1401,33 @@ begin
         where g.room > 0
         limit p_limit
     ) picked;
+    if budget < 0 then
+        rows := rows[:"queue".fitting(v_weights, p_budget)];
+        groups := groups[:cardinality(rows)];
+    end if;
+end
+$$;
+
+
+CREATE FUNCTION queue.prune(p_from timestamp with time zone, p_now timestamp with time zone, OUT pruned_to timestamp with time zone, OUT more boolean) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+declare
+    v_rows    tid[];
+    v_weights integer[];
+    v_weight  bigint;
+begin
+    select array_agg(row), array_agg(weight), sum(weight) into v_rows, v_weights, v_weight from (
+        select ctid as row, "queue".weight(payload, progress, errors) + coalesce(octet_length(result), 0) as weight
+        from "queue".history where keep_until between p_from and p_now
+        order by keep_until limit 10000 for update skip locked) j;
+    more := coalesce(cardinality(v_rows) = 10000, false);
+    if v_weight > "queue".upkeep_budget() then
+        v_rows := v_rows[:"queue".fitting(v_weights, "queue".upkeep_budget())];
+        more := true;
+    end if;
+    with gone as (delete from "queue".history where ctid = any(v_rows) returning keep_until)
+    select coalesce(max(keep_until), p_from) into pruned_to from gone;
 end
 $$;
 
@@ -1415,6 +1454,7 @@ declare
     v_run_at timestamptz := coalesce((p_spec->>'run_at')::timestamptz, v_now)
                             + "queue".micros(coalesce((p_spec->>'delay')::bigint, 0));
     v_expiry timestamptz := v_now + "queue".micros((p_spec->>'expires')::bigint);
+    v_doomed boolean;
 begin
     duplicate := true;
     while v_mode = 'window' loop
@@ -1452,8 +1492,13 @@ begin
             exit when found;
             v_queue := p_spec->>'queue';
         else
-            select id into job_id from "queue".job where unique_key = v_key and state in ('waiting', 'running');
-            if found then
+            select id, state = 'waiting' and expires_at <= greatest(run_at, v_now) into job_id, v_doomed
+            from "queue".job where unique_key = v_key and state in ('waiting', 'running');
+            if v_doomed then -- a twin that can never start must not stand in for this job
+                perform "queue".expire(array(
+                    select id from "queue".job
+                    where id = job_id and token is null and state <> 'failed' and expires_at <= greatest(run_at, v_now) for update));
+            elsif found then
                 return;
             end if;
         end if;
@@ -1611,6 +1656,13 @@ begin
     raise invalid_transaction_termination using
         message = 'queue: a handler must not commit its transaction; return nil instead';
 end
+$$;
+
+
+CREATE FUNCTION queue.reply_budget() RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select 8388608::bigint
 $$;
 
 
@@ -1911,15 +1963,15 @@ end
 $$;
 
 
-CREATE FUNCTION queue.start(p_rows tid[], p_lease bigint, p_token bigint, p_seq bigint, p_now timestamp with time zone) RETURNS SETOF queue.claimed
+CREATE FUNCTION queue.start(v_rows tid[], p_lease bigint, p_token bigint, v_seq bigint, v_now timestamp with time zone) RETURNS SETOF queue.claimed
     LANGUAGE plpgsql
     AS $$
 begin
     return query
     update "queue".job j
-    set state = 'running', attempt = j.attempt + 1, started_at = p_now, lease_id = p_lease, token = p_token,
-        seq = p_seq, wake_at = null, unique_key = case when not j.debounced then j.unique_key end
-    where j.ctid = any(p_rows)
+    set state = 'running', attempt = j.attempt + 1, started_at = v_now, lease_id = p_lease, token = p_token,
+        seq = v_seq, wake_at = null, unique_key = case when not j.debounced then j.unique_key end
+    where j.ctid = any(v_rows)
     returning j.id, j.queue, j.kind, coalesce(j.grp, ''), j.priority, j.attempt, j.max_attempts, j.run_at,
         j.created_at, j.payload, j.metadata::text,
         case when j.snoozes > 0 or num_nonnulls(j.errors, j.progress, j.expires_at, j.schedule) > 0 then
@@ -1944,22 +1996,40 @@ begin
     lateral (
         select q.name = any(p_gated) or s.stale or (select due from "queue".grouped_due(q.name, p_now))
             or s.limited is true and (
-                select true from generate_series(q.first, q.last) lane, lateral (
-                    select from "queue".job
-                    where state = 'waiting' and grp is null and queue = q.name and priority = p_priorities[lane]
-                      and (run_at, id) > (p_after_at[lane], p_after_id[lane]) and run_at <= p_now and kind = any(p_kinds)
-                    order by run_at, id limit 1) j
+                select true from generate_series(q.first, q.last) lane,
+                    "queue".first_in_lane(q.name, p_priorities[lane], p_kinds, p_after_at[lane], p_after_id[lane], p_now)
                 limit 1) as has_work
         offset 0) f;
 end
 $$;
 
 
-CREATE FUNCTION queue.take_turns(s queue.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_busy jsonb, p_room integer, p_served text, p_weight bigint, p_after_at timestamp with time zone, p_after_id bigint, p_lease bigint, p_token bigint, p_seq bigint, p_now timestamp with time zone) RETURNS queue.lap
+CREATE FUNCTION queue.sweep(p_now timestamp with time zone) RETURNS boolean
     LANGUAGE plpgsql
     AS $$
 declare
-    lap       "queue".lap := row('{}', '{}', p_served, p_weight, false, null);
+    v_ids     bigint[];
+    v_weights integer[];
+    v_fits    integer;
+begin
+    select array_agg(id), array_agg(weight) into v_ids, v_weights from (
+        select id, "queue".weight(payload, progress, errors) from "queue".job
+        where state = 'waiting' and expires_at <= p_now order by expires_at limit 1000 for update skip locked) j;
+    if v_ids is null then
+        return false;
+    end if;
+    v_fits := "queue".fitting(v_weights, "queue".upkeep_budget());
+    perform "queue".expire(v_ids[:v_fits]);
+    return v_fits = 1000 or v_fits < cardinality(v_ids);
+end
+$$;
+
+
+CREATE FUNCTION queue.take_turns(s queue.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_busy jsonb, p_room integer, p_served text, p_budget bigint, p_after_at timestamp with time zone, p_after_id bigint, p_lease bigint, p_token bigint, p_seq bigint, p_now timestamp with time zone) RETURNS queue.lap
+    LANGUAGE plpgsql
+    AS $$
+declare
+    lap       "queue".lap := row('{}', '{}', p_served, p_budget, false, null);
     v_began   timestamptz := clock_timestamp();
     v_after   text := p_served;
     v_phase   text := 'to the end';
@@ -1969,7 +2039,6 @@ declare
     v_tired   boolean := false;
     v_blocked integer;
     v_share   integer;
-    v_fits    integer;
     v_groups  text[] := '{}';    -- that may have more, for the later rounds
     v_rooms   integer[] := '{}';
     w         record;            -- the groups of this step
@@ -1983,7 +2052,7 @@ begin
             v_share := greatest(p_room / cardinality(v_groups), 1);
         else
             v_chunk := p_room + least(v_skipped, 1000); -- longer strides over blocked groups
-            select * into w from "queue".walk(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
+            w := "queue".walk(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
                 case when v_phase = 'from the start' then p_served end, v_chunk, p_now);
             v_blocked := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
             if v_blocked > 0 then
@@ -2007,22 +2076,16 @@ begin
             end if;
         end if;
 
-        select * into p from "queue".pick(p_queue, p_priority, p_kinds, w.groups, w.rooms, w.heads,
-            v_share, p_room, p_after_at, p_after_id, p_now);
+        p := "queue".pick(p_queue, p_priority, p_kinds, w.groups, w.rooms, w.heads,
+            v_share, p_room, p_after_at, p_after_id, p_now, lap.budget);
         if p.rows is not null then
-            lap.weight := lap.weight + (select sum(n) from unnest(p.weights) n);
-            if lap.weight > 8388608 then
-                v_fits := "queue".fitting(p.weights);
-                p.rows := p.rows[:v_fits];
-                p.groups := p.groups[:v_fits];
-                lap.cut := true;
-            end if;
+            lap.budget := p.budget;
             lap.jobs := lap.jobs || array(select j from "queue".start(p.rows, p_lease, p_token, p_seq, p_now) j);
             lap.groups := lap.groups || p.groups;
             lap.served := p.groups[cardinality(p.groups)];
             p_room := p_room - cardinality(p.rows);
         end if;
-        exit when p_room = 0 or lap.weight > 8388608;
+        exit when p_room = 0 or lap.budget < 0;
 
         -- A group stays in while it gives its whole share and has room for more.
         if v_phase = 'rounds' then
@@ -2134,6 +2197,13 @@ begin
     end if;
     return cardinality(v_ids) = 5000 and cardinality(v_rows) > 0;
 end
+$$;
+
+
+CREATE FUNCTION queue.upkeep_budget() RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    select 8 * "queue".reply_budget()
 $$;
 
 
@@ -2387,6 +2457,8 @@ CREATE TABLE queue.stalled_line (
     grp text NOT NULL COLLATE pg_catalog."C"
 );
 
+ALTER TABLE ONLY queue.stalled_line REPLICA IDENTITY FULL;
+
 
 CREATE TABLE queue.start_log (
     at timestamp with time zone NOT NULL,
@@ -2398,11 +2470,13 @@ CREATE TABLE queue.start_log (
 )
 WITH (autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='10000');
 
+ALTER TABLE ONLY queue.start_log REPLICA IDENTITY FULL;
+
 
 CREATE TABLE queue.tally (
     minute timestamp with time zone NOT NULL,
     queue text NOT NULL COLLATE pg_catalog."C",
-    lease_id bigint NOT NULL,
+    writer bigint NOT NULL,
     completed bigint NOT NULL,
     errored bigint NOT NULL
 );
@@ -2430,32 +2504,32 @@ CREATE TABLE queue.unique_window (
 INSERT INTO queue.alert VALUES (true, '{"kind": "task", "queue": "default", "priority": 0, "max_attempts": 25}', '{"N":0}');
 
 
-INSERT INTO queue.history VALUES (1, '2026-12-31 14:05:50.047546+00', '2026-12-31 14:05:50.047546+00', '2026-12-31 14:05:50.085542+00', '2226-12-07 14:05:50.085542+00', '2026-12-31 14:05:50.079785+00', NULL, NULL, 1, 25, 0, 0, false, 'completed', 'rated', 'chore', 'a', '{"Name":"completed"}', NULL, '"result"', NULL, NULL, NULL, NULL);
-INSERT INTO queue.history VALUES (8, '2026-12-31 14:05:50.097903+00', '2026-12-31 14:05:50.097903+00', '2026-12-31 14:05:50.09935+00', '2127-01-01 14:05:50.09935+00', NULL, NULL, NULL, 0, 25, 0, 0, false, 'cancelled', 'default', 'chore', NULL, '{"Name":"cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.history VALUES (1, '2026-12-31 15:42:00.049962+00', '2026-12-31 15:42:00.049962+00', '2026-12-31 15:42:00.14315+00', '2226-12-07 15:42:00.14315+00', '2026-12-31 15:42:00.128979+00', NULL, NULL, 1, 25, 0, 0, false, 'completed', 'rated', 'chore', 'a', '{"Name":"completed"}', NULL, '"result"', NULL, NULL, NULL, NULL);
+INSERT INTO queue.history VALUES (8, '2026-12-31 15:42:00.200337+00', '2026-12-31 15:42:00.200337+00', '2026-12-31 15:42:00.209327+00', '2127-01-01 15:42:00.209327+00', NULL, NULL, NULL, 0, 25, 0, 0, false, 'cancelled', 'default', 'chore', NULL, '{"Name":"cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
 
 
-INSERT INTO queue.job VALUES (2, '2026-12-31 14:05:50.049673+00', '2026-12-31 14:05:50.049673+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'rated', 'chore', 'a', '{"Name":"over its rate"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (4, '2026-12-31 14:05:50.050182+00', '2026-12-31 14:05:50.050182+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'a', '{"Name":"held"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (3, '2026-12-31 14:05:50.04997+00', '2026-12-31 14:05:50.04997+00', '2026-12-31 14:05:50.073655+00', '2026-12-31 14:05:50.084833+00', NULL, NULL, NULL, NULL, 2, NULL, 1, 1, 0, 0, 0, false, false, false, 'failed', 'ordered', 'chore', 'a', '{"Name":"failed"}', NULL, NULL, NULL, '[{"at": "2026-12-31T14:05:50.084833Z", "stack": "goroutine 24 [running]:\nruntime/debug.Stack()\n\truntime/debug/stack.go:26 +0x5e\ngithub.com/queue/queue.crashed(...)\n\tgithub.com/queue/queue/failure.go:39\ngithub.com/queue/queue.(*worker).attempt.func3.1()\n\tgithub.com/queue/queue/worker.go:91 +0x3d\npanic({0xd679a0?, 0xf82480?})\n\truntime/panic.go:860 +0x13a\ngithub.com/queue/queue_test.TestSampleDatabase.func1({0xf94cd8?, 0x8fe5c341ab0?}, 0x11?)\n\tgithub.com/queue/queue/freeze_test.go:45 +0x1ad\ngithub.com/queue/queue.Register[...].func1({0x8fe5c213d98?, 0x427fa5?}, 0x10?)\n\tgithub.com/queue/queue/registry.go:31 +0x24\ngithub.com/queue/queue.(*binding[...]).call(...)\n\tgithub.com/queue/queue/registry.go:87\ngithub.com/queue/queue.(*worker).attempt.func1({0xf94cd8?, 0x8fe5c341ab0?})\n\tgithub.com/queue/queue/worker.go:71 +0x34\ngithub.com/queue/queue.(*worker).attempt.func3({0xf94cd8, 0x8fe5c341ab0})\n\tgithub.com/queue/queue/worker.go:97 +0xac\ngithub.com/queue/queue.through({0xf94cd8?, 0x8fe5c341ab0?}, {0x0?, 0x178c2e0?, 0x178c2e0?}, 0x0?, 0x0?)\n\tgithub.com/queue/queue/worker.go:104 +0xdd\ngithub.com/queue/queue.(*worker).attempt(0x8fe5c2ba090, 0x8fe5c1db260, 0x8fe5c4ec000)\n\tgithub.com/queue/queue/worker.go:88 +0x351\ngithub.com/queue/queue.(*worker).work(0x8fe5c2ba090, 0x8fe5c4ec000)\n\tgithub.com/queue/queue/worker.go:59 +0xac\ngithub.com/queue/queue/internal/engine.(*crew).summon.func1()\n\tgithub.com/queue/queue/internal/engine/crew.go:32 +0x34\ncreated by github.com/queue/queue/internal/engine.(*crew).summon in goroutine 43\n\tgithub.com/queue/queue/internal/engine/crew.go:30 +0x65\n", "attempt": 1, "message": "panic: kaboom"}]', NULL, NULL);
-INSERT INTO queue.job VALUES (7, '2026-12-31 14:05:50.08722+00', '2026-12-31 14:05:50.08722+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'task', NULL, '{"N":0}', NULL, NULL, '{"queue.alert_for": "3"}', NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (11, '2026-12-31 14:05:50.100579+00', '2026-12-31 14:05:50.100579+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 3, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"ready"}', NULL, NULL, '{"tenant": "acme"}', NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (13, '2026-12-31 14:05:50.101089+00', '2026-12-31 14:05:50.101089+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"unique"}', NULL, NULL, NULL, NULL, NULL, '\x6e3bda3b6344b5b065e6d4638e6d610a749dee601130aae310e1d5fb5ef86dbb');
-INSERT INTO queue.job VALUES (15, '2026-12-31 14:05:50.101541+00', '2026-12-31 14:05:50.101541+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'paused', 'chore', NULL, '{"Name":"paused"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (16, '2026-12-31 14:05:50.10168+00', '2026-12-31 14:05:50.10168+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'b', '{"Name":"other group"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (17, '2026-12-31 14:05:50.101833+00', '2026-12-31 14:05:50.101833+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"NUL \u0000 😀 <&>"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (5, '2126-12-31 15:05:50.081444+00', '2026-12-31 14:05:50.050437+00', '2026-12-31 14:05:50.067977+00', '2026-12-31 14:05:50.081444+00', NULL, NULL, NULL, NULL, 1, NULL, 1, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"retrying"}', '"checkpoint"', NULL, NULL, '[{"at": "2026-12-31T14:05:50.081444Z", "attempt": 1, "message": "boom"}]', NULL, NULL);
-INSERT INTO queue.job VALUES (6, '2126-12-31 15:05:50.084833+00', '2026-12-31 14:05:50.050689+00', '2026-12-31 14:05:50.08122+00', '2026-12-31 14:05:50.084833+00', NULL, NULL, NULL, NULL, 4, NULL, 0, 25, 1, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"snoozed"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (12, '2226-12-07 14:05:50.100732+00', '2026-12-31 14:05:50.100732+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-07 14:05:50.100732+00', 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', 'b', '{"Name":"scheduled"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (14, '2226-12-07 14:05:50.101336+00', '2026-12-31 14:05:50.101336+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, true, false, 'waiting', 'default', 'chore', NULL, '{"Name":"debounced"}', NULL, NULL, NULL, NULL, NULL, '\x4092fbbc2b9c2a35f4ec92ee6d4d8222c0c1d72d04c1ebe5d724dc6311d8a26b');
-INSERT INTO queue.job VALUES (9, '2026-12-31 14:05:50.100308+00', '2026-12-31 14:05:50.100308+00', '2026-12-31 14:05:50.107731+00', NULL, NULL, NULL, 7669073984163353221, 6319711845070406164, 9, NULL, 1, 25, 0, 0, 4, false, false, false, 'running', 'default', 'chore', NULL, '{"Name":"running"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (18, '2026-12-31 14:05:50.114876+00', '2026-12-31 14:05:50.114876+00', NULL, NULL, '2026-12-31 14:05:50.114877+00', NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"expired"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (10, '2026-12-31 14:05:50.100409+00', '2026-12-31 14:05:50.100409+00', '2026-12-31 14:05:50.107731+00', '2026-12-31 14:05:50.119089+00', NULL, NULL, 7669073984163353221, 6319711845070406164, 9, NULL, 1, 25, 0, 0, 4, true, false, false, 'running', 'default', 'chore', NULL, '{"Name":"being cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (2, '2026-12-31 15:42:00.056615+00', '2026-12-31 15:42:00.056615+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'rated', 'chore', 'a', '{"Name":"over its rate"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (4, '2026-12-31 15:42:00.057842+00', '2026-12-31 15:42:00.057842+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'a', '{"Name":"held"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (3, '2026-12-31 15:42:00.057197+00', '2026-12-31 15:42:00.057197+00', '2026-12-31 15:42:00.111729+00', '2026-12-31 15:42:00.132134+00', NULL, NULL, NULL, NULL, 2, NULL, 1, 1, 0, 0, 0, false, false, false, 'failed', 'ordered', 'chore', 'a', '{"Name":"failed"}', NULL, NULL, NULL, '[{"at": "2026-12-31T15:42:00.132134Z", "stack": "goroutine 26 [running]:\nruntime/debug.Stack()\n\truntime/debug/stack.go:26 +0x5e\ngithub.com/queue/queue.crashed(...)\n\tgithub.com/queue/queue/failure.go:37\ngithub.com/queue/queue.(*worker).attempt.func3.1()\n\tgithub.com/queue/queue/worker.go:80 +0x3d\npanic({0xd6daa0?, 0xf8a110?})\n\truntime/panic.go:860 +0x13a\ngithub.com/queue/queue_test.TestSampleDatabase.func1({0xf9ca38?, 0x17dd2de01880?}, 0x11?)\n\tgithub.com/queue/queue/freeze_test.go:45 +0x1ad\ngithub.com/queue/queue.Register[...].func1({0x17dd2dc07d30?, 0x427fa5?}, 0x10?)\n\tgithub.com/queue/queue/registry.go:32 +0x24\ngithub.com/queue/queue.(*binding[...]).call(...)\n\tgithub.com/queue/queue/registry.go:88\ngithub.com/queue/queue.(*worker).attempt.func1({0xf9ca38?, 0x17dd2de01880?})\n\tgithub.com/queue/queue/worker.go:60 +0x34\ngithub.com/queue/queue.(*worker).attempt.func3({0xf9ca38, 0x17dd2de01880})\n\tgithub.com/queue/queue/worker.go:86 +0xac\ngithub.com/queue/queue.through({0xf9ca38?, 0x17dd2de01880?}, {0x0?, 0x1798480?, 0x1798480?}, 0x0?, 0x0?)\n\tgithub.com/queue/queue/worker.go:93 +0xdd\ngithub.com/queue/queue.(*worker).attempt(0x17dd2dc78090, 0x17dd2db13bc0, 0x17dd2defe000)\n\tgithub.com/queue/queue/worker.go:77 +0x351\ngithub.com/queue/queue.(*worker).work.func1()\n\tgithub.com/queue/queue/worker.go:49 +0x1f\ngithub.com/queue/queue.guard(0x0?, 0x17dd2da2bfd0?)\n\tgithub.com/queue/queue/failure.go:62 +0x65\ngithub.com/queue/queue.(*worker).work(0x17dd2dc78090, 0x17dd2defe000)\n\tgithub.com/queue/queue/worker.go:49 +0x8b\ngithub.com/queue/queue/internal/engine.(*crew).summon.func1()\n\tgithub.com/queue/queue/internal/engine/crew.go:32 +0x34\ncreated by github.com/queue/queue/internal/engine.(*crew).summon in goroutine 40\n\tgithub.com/queue/queue/internal/engine/crew.go:30 +0x65\n", "attempt": 1, "message": "panic: kaboom"}]', NULL, NULL);
+INSERT INTO queue.job VALUES (7, '2026-12-31 15:42:00.133485+00', '2026-12-31 15:42:00.133485+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'task', NULL, '{"N":0}', NULL, NULL, '{"queue.alert_for": "3"}', NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (11, '2026-12-31 15:42:00.213158+00', '2026-12-31 15:42:00.213158+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 3, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"ready"}', NULL, NULL, '{"tenant": "acme"}', NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (13, '2026-12-31 15:42:00.214132+00', '2026-12-31 15:42:00.214132+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"unique"}', NULL, NULL, NULL, NULL, NULL, '\x6e3bda3b6344b5b065e6d4638e6d610a749dee601130aae310e1d5fb5ef86dbb');
+INSERT INTO queue.job VALUES (15, '2026-12-31 15:42:00.21542+00', '2026-12-31 15:42:00.21542+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'paused', 'chore', NULL, '{"Name":"paused"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (16, '2026-12-31 15:42:00.215715+00', '2026-12-31 15:42:00.215715+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'b', '{"Name":"other group"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (17, '2026-12-31 15:42:00.216013+00', '2026-12-31 15:42:00.216013+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"NUL \u0000 😀 <&>"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (5, '2126-12-31 16:42:00.123803+00', '2026-12-31 15:42:00.058214+00', '2026-12-31 15:42:00.089373+00', '2026-12-31 15:42:00.123803+00', NULL, NULL, NULL, NULL, 1, NULL, 1, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"retrying"}', '"checkpoint"', NULL, NULL, '[{"at": "2026-12-31T15:42:00.123803Z", "attempt": 1, "message": "boom"}]', NULL, NULL);
+INSERT INTO queue.job VALUES (6, '2126-12-31 16:42:00.155316+00', '2026-12-31 15:42:00.058892+00', '2026-12-31 15:42:00.146145+00', '2026-12-31 15:42:00.155316+00', NULL, NULL, NULL, NULL, 6, NULL, 0, 25, 1, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"snoozed"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (12, '2226-12-07 15:42:00.213371+00', '2026-12-31 15:42:00.213371+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-07 15:42:00.213371+00', 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', 'b', '{"Name":"scheduled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (14, '2226-12-07 15:42:00.215022+00', '2026-12-31 15:42:00.215022+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, true, false, 'waiting', 'default', 'chore', NULL, '{"Name":"debounced"}', NULL, NULL, NULL, NULL, NULL, '\x4092fbbc2b9c2a35f4ec92ee6d4d8222c0c1d72d04c1ebe5d724dc6311d8a26b');
+INSERT INTO queue.job VALUES (9, '2026-12-31 15:42:00.212236+00', '2026-12-31 15:42:00.212236+00', '2026-12-31 15:42:00.235228+00', NULL, NULL, NULL, 2707934602149531251, 2497449508179707156, 13, NULL, 1, 25, 0, 0, 4, false, false, false, 'running', 'default', 'chore', NULL, '{"Name":"running"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (18, '2026-12-31 15:42:00.251281+00', '2026-12-31 15:42:00.251281+00', NULL, NULL, '2026-12-31 15:42:00.251282+00', NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"expired"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (10, '2026-12-31 15:42:00.212812+00', '2026-12-31 15:42:00.212812+00', '2026-12-31 15:42:00.235228+00', '2026-12-31 15:42:00.263401+00', NULL, NULL, 2707934602149531251, 2497449508179707156, 13, NULL, 1, 25, 0, 0, 4, true, false, false, 'running', 'default', 'chore', NULL, '{"Name":"being cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
 
 
-INSERT INTO queue.lease VALUES (7669073984163353221, 0, '2026-12-31 14:05:50.106743+00', '2026-12-31 14:05:55.107063+00', '00:00:05', NULL, false, '24:00:00', true, 'worker:1', '{"default": 2}', '{chore}');
+INSERT INTO queue.lease VALUES (2707934602149531251, 0, '2026-12-31 15:42:00.230857+00', '2026-12-31 15:42:05.231843+00', '00:00:05', NULL, false, '24:00:00', true, 'worker:1', '{"default": 2}', '{chore}');
 
 
-INSERT INTO queue.queue_migration VALUES (1, 1, '2026-12-31 14:05:50.018445+00');
+INSERT INTO queue.queue_migration VALUES (1, 1, '2026-12-31 15:41:59.99358+00');
 
 
 INSERT INTO queue.queue_setting VALUES ('ordered', false, 5, 2, NULL, NULL, NULL, NULL, true, DEFAULT, 1, false);
@@ -2468,23 +2542,23 @@ INSERT INTO queue.schedule VALUES ('daily', '@daily', 'UTC', 1, '{"kind": "chore
 
 
 
-INSERT INTO queue.start_log VALUES ('2026-12-31 14:05:50.079785+00', '2126-12-07 14:05:50.079785+00', 1, 1, 'rated', '');
-INSERT INTO queue.start_log VALUES ('2026-12-31 14:05:50.079785+00', '2126-12-07 14:05:50.079785+00', 1, 1, 'rated', 'a');
+INSERT INTO queue.start_log VALUES ('2026-12-31 15:42:00.128979+00', '2126-12-07 15:42:00.128979+00', 1, 1, 'rated', '');
+INSERT INTO queue.start_log VALUES ('2026-12-31 15:42:00.128979+00', '2126-12-07 15:42:00.128979+00', 1, 1, 'rated', 'a');
 
 
-INSERT INTO queue.tally VALUES ('2026-12-31 14:05:00+00', 'default', 1412051711422365553, 0, 1);
-INSERT INTO queue.tally VALUES ('2026-12-31 14:05:00+00', 'ordered', 1412051711422365553, 0, 1);
-INSERT INTO queue.tally VALUES ('2026-12-31 14:05:00+00', 'rated', 1412051711422365553, 1, 0);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'rated', 22790, 1, 0);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'default', 22790, 0, 1);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'ordered', 22790, 0, 1);
 
 
-INSERT INTO queue.turn VALUES ('rated', -910123935100097783, 3, '2026-12-31 14:05:50.079785+00', '[-4:4]={"","","","",a,"","","",""}', NULL, NULL);
-INSERT INTO queue.turn VALUES ('ordered', -910123935100097783, 7, '2026-12-31 14:05:50.091131+00', '[-4:4]={"","","","",a,"","","",""}', NULL, 1);
+INSERT INTO queue.turn VALUES ('rated', -910123935100097783, 3, '2026-12-31 15:42:00.128979+00', '[-4:4]={"","","","",a,"","","",""}', NULL, NULL);
+INSERT INTO queue.turn VALUES ('ordered', -910123935100097783, 11, '2026-12-31 15:42:00.187949+00', '[-4:4]={"","","","",a,"","","",""}', NULL, 1);
 
 
-INSERT INTO queue.unique_window VALUES ('\xcebbffdf8ceaf9fe80380a0937359d893f407d4c1ae51b8ad5ebfc21c7fa5fe1', 1, '2126-12-07 14:05:50.047546+00');
+INSERT INTO queue.unique_window VALUES ('\xcebbffdf8ceaf9fe80380a0937359d893f407d4c1ae51b8ad5ebfc21c7fa5fe1', 1, '2126-12-07 15:42:00.049962+00');
 
 
-SELECT pg_catalog.setval('queue.claim_seq', 9, true);
+SELECT pg_catalog.setval('queue.claim_seq', 13, true);
 
 
 SELECT pg_catalog.setval('queue.job_id', 18, true);
@@ -2519,7 +2593,7 @@ ALTER TABLE ONLY queue.schedule
 
 
 ALTER TABLE ONLY queue.tally
-    ADD CONSTRAINT tally_pkey PRIMARY KEY (minute, queue, lease_id);
+    ADD CONSTRAINT tally_pkey PRIMARY KEY (minute, queue, writer);
 
 
 ALTER TABLE ONLY queue.turn

@@ -75,10 +75,10 @@ func (d *Dispatcher) Wake(name string) {
 	d.roster.changed.raise()
 }
 
-// Run claims until stop ends or, if untilIdle, until nothing is running or due.
+// Run claims until stop ends or, once mayIdle, until nothing is running or due.
 // Statements use ctx, so that stopping does not strand a claim in flight, and
 // handlers get its values.
-func (d *Dispatcher) Run(ctx, stop context.Context, untilIdle bool) {
+func (d *Dispatcher) Run(ctx, stop context.Context, mayIdle func() bool) {
 	handlers := context.WithoutCancel(ctx)
 	stop, recall := context.WithCancel(stop)
 	defer func() { recall(); _ = d.scouts.Wait() }()
@@ -88,7 +88,7 @@ func (d *Dispatcher) Run(ctx, stop context.Context, untilIdle bool) {
 			wait(stop, d.link.Poll, d.lease.renewed)
 			continue
 		}
-		if running, unrecorded := d.roster.Counts(); untilIdle && running+unrecorded == 0 && !d.lastLook {
+		if running, unrecorded := d.roster.Counts(); running+unrecorded == 0 && !d.lastLook && mayIdle() {
 			d.lastLook = true
 			d.Wake("")
 		}

@@ -2,18 +2,13 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"github.com/queue/queue/internal/cron"
 	"github.com/queue/queue/internal/store"
 )
-
-// onTime is how late a tick may fire and not count as missed.
-const onTime = time.Minute
 
 // Janitor rescues, expires, prunes and fires schedules. Every pool runs one.
 type Janitor struct {
@@ -23,6 +18,8 @@ type Janitor struct {
 	declared map[string]store.Schedule
 	names    []string // of declared
 	trouble  trouble
+	misfires trouble // of single schedules
+	caughtUp atomic.Bool
 
 	prunedTo time.Time
 	prunedAt time.Time // when prunedTo last went back to the start
@@ -32,7 +29,7 @@ type Janitor struct {
 func NewJanitor(link *Link, lease *Lease, declared map[string]store.Schedule, wake func(queue string)) *Janitor {
 	return &Janitor{
 		link: link, lease: lease, wake: wake, declared: declared, names: slices.Sorted(maps.Keys(declared)),
-		trouble: trouble{what: "do upkeep", log: link.Log},
+		trouble: trouble{what: "do upkeep", log: link.Log}, misfires: trouble{what: "keep a schedule", log: link.Log},
 	}
 }
 
@@ -73,21 +70,9 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 		j.wake("")
 	}
 
-	again := upkeep.More
-	var errs []error
-	note := func(name string, changed bool, err error) {
-		again = again || changed
-		if err != nil && !store.IsLockTimeout(err) {
-			errs = append(errs, fmt.Errorf("schedule %q: %w", name, err))
-		}
-	}
-	for _, name := range upkeep.Schedules.Adopt {
-		changed, err := j.adopt(ctx, j.declared[name], lease)
-		note(name, changed, err)
-	}
-	for _, due := range upkeep.Schedules.Due {
-		changed, err := j.fire(ctx, due, upkeep.Now)
-		note(due.Name, changed, err)
+	again := j.keepSchedules(ctx, upkeep, lease) || upkeep.More
+	if !again && !upkeep.Overdue && j.caughtUp.CompareAndSwap(false, true) {
+		j.wake("")
 	}
 
 	pause := j.link.upkeepInterval()
@@ -96,56 +81,11 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 	} else if next := upkeep.Schedules.Next; !next.IsZero() {
 		pause = min(pause, next.Sub(upkeep.Now)-time.Since(began))
 	}
-	return pause, errors.Join(errs...)
+	return pause, nil
 }
 
-func (j *Janitor) adopt(ctx context.Context, s store.Schedule, lease int64) (stored bool, err error) {
-	err = j.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
-		stored, err = PutSchedule(ctx, j.link.Schema, conn, s, lease)
-		return err
-	})
-	return stored, err
-}
+// CaughtUp reports whether some round has left no upkeep waiting.
+func (j *Janitor) CaughtUp() bool { return j.caughtUp.Load() }
 
-// PutSchedule is store.Schema.SetSchedule, with the first tick worked out from the
-// database's clock.
-func PutSchedule(ctx context.Context, schema store.Schema, db store.DB, s store.Schedule, lease int64) (bool, error) {
-	timing, err := Timing(s)
-	if err != nil {
-		return false, err
-	}
-	now, err := schema.Now(ctx, db)
-	if err != nil {
-		return false, err
-	}
-	s.NextAt = timing.Next(now)
-	return schema.SetSchedule(ctx, db, s, lease)
-}
-
-func (j *Janitor) fire(ctx context.Context, s store.Schedule, now time.Time) (fired bool, err error) {
-	timing, err := Timing(s)
-	if err != nil {
-		return false, err
-	}
-	ticks, next := timing.Due(s.NextAt, now, max(s.CatchUp, 1))
-	if s.CatchUp < 0 {
-		ticks = slices.DeleteFunc(ticks, func(tick time.Time) bool { return now.Sub(tick) > onTime })
-	}
-	err = j.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
-		fired, err = j.link.Schema.Fire(ctx, conn, s, ticks, next)
-		return err
-	})
-	if fired {
-		j.wake(s.Spec.Queue)
-	}
-	return fired, err
-}
-
-// Timing parses when a stored schedule ticks.
-func Timing(s store.Schedule) (cron.Schedule, error) {
-	location, err := time.LoadLocation(s.Location)
-	if err != nil {
-		return cron.Schedule{}, fmt.Errorf("%w (if the system has no zone files, import time/tzdata)", err)
-	}
-	return cron.Parse(s.Cron, location)
-}
+// Err says why upkeep is failing, if it is. One bad schedule does not count.
+func (j *Janitor) Err() error { return j.trouble.err() }

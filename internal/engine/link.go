@@ -236,3 +236,14 @@ func (l *Link) AwaitSchema(ctx context.Context) error {
 		}
 	}
 }
+
+// Err says why handlers cannot begin their transactions, if they have just failed to.
+func (l *Link) Err() error {
+	l.connecting.mu.Lock()
+	stale := time.Since(l.connecting.failedAt) > 2*l.quickTimeout() // no handler is trying any more
+	l.connecting.mu.Unlock()
+	if stale {
+		return nil
+	}
+	return l.connecting.err()
+}

@@ -41,7 +41,13 @@ func NewPuller(app *pgxpool.Pool, s Settings) (*Puller, error) {
 func (p *Puller) Close() { p.link.Close() }
 
 // Work runs a batch on conn, and must End each attempt.
-type Work func(conn *pgx.Conn, attempts []*Attempt)
+type Work func(conn *pgx.Conn, attempts []*Attempt, watch Watch)
+
+// Watch is told the context of each call of the user's function, until done. Such
+// a call cannot be abandoned, since its caller waits for it. So if it outlives its
+// context by the length of the lease, the heartbeats stop, and its jobs are
+// rescued as if the process had died.
+type Watch func(call context.Context) (done func())
 
 // Try works the jobs that are due, and returns how many. If none, next says how
 // long until it is worth another look.
@@ -69,7 +75,7 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 	if err != nil || next > 0 {
 		return 0, next, err
 	}
-	claim, err := p.batch(ctx, do, func(attempts []*Attempt) { work(conn.Conn(), attempts) })
+	claim, err := p.batch(ctx, do, conn.Conn(), work)
 	if next = p.link.Poll; !claim.Next.IsZero() {
 		next = claim.Next.Sub(claim.Now)
 	}
@@ -104,7 +110,7 @@ func (p *Puller) borrow(ctx context.Context) (*pgxpool.Conn, error) {
 	}
 }
 
-func (p *Puller) batch(ctx context.Context, do doer, work func([]*Attempt)) (claim store.Claim, err error) {
+func (p *Puller) batch(ctx context.Context, do doer, conn *pgx.Conn, work Work) (claim store.Claim, err error) {
 	// Once jobs may have been claimed, the caller's ctx must not stop the bookkeeping.
 	own, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
@@ -129,7 +135,17 @@ func (p *Puller) batch(ctx context.Context, do doer, work func([]*Attempt)) (cla
 	}
 	if len(claim.Jobs) > 0 {
 		capacity := &workers{size: p.max}
-		work(roster.admit(ctx, claim.Jobs, lease, id, func(string) *workers { return capacity }))
+		attempts := roster.admit(ctx, claim.Jobs, lease, id, func(string) *workers { return capacity })
+		work(conn, attempts, func(call context.Context) (done func()) {
+			watching, done := context.WithCancel(keeping)
+			keeper.Go(func() error {
+				if p.overstays(watching, call) {
+					stopKeeping()
+				}
+				return nil
+			})
+			return done
+		})
 	}
 
 	recorder := NewRecorder(p.link, roster, lease)
@@ -145,6 +161,19 @@ func (p *Puller) batch(ctx context.Context, do doer, work func([]*Attempt)) (cla
 		}
 		recorder.step(recording)
 	}
+}
+
+// overstays reports whether watching lasts a lease longer than call.
+func (p *Puller) overstays(watching, call context.Context) bool {
+	select {
+	case <-watching.Done():
+	case <-call.Done():
+	}
+	stuck := wait(watching, p.link.Member.Duration, nil)
+	if stuck {
+		p.link.Log.Error("queue: a pull's function ignores its context; its lease will now expire", "queue", p.queue, "cause", context.Cause(call))
+	}
+	return stuck
 }
 
 // claim uses ctx for its statements, and makes no further one once stop has ended.

@@ -48,17 +48,6 @@ func (a *Attempt) Connect() (conn *pgx.Conn, done func(), err error) {
 	}, nil
 }
 
-// Err says why handlers cannot begin their transactions, if they have just failed to.
-func (l *Link) Err() error {
-	l.connecting.mu.Lock()
-	stale := time.Since(l.connecting.failedAt) > 2*l.quickTimeout() // no handler is trying any more
-	l.connecting.mu.Unlock()
-	if stale {
-		return nil
-	}
-	return l.connecting.err()
-}
-
 // Transact runs fn in a transaction that also completes the attempts' jobs, which
 // must be of one claim. If fn fails or any job has been lost, nothing commits.
 func Transact(ctx context.Context, conn *pgx.Conn, attempts []*Attempt, fn func(pgx.Tx) error) (err error) {
@@ -125,6 +114,9 @@ func commit(ctx context.Context, tx pgx.Tx, attempts []*Attempt) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		// Most likely someone's open transaction has the job locked. Nothing has committed.
 		return fmt.Errorf("%w: %w", ErrBlameless, err)
+	}
+	if store.SQLState(err) == "42501" {
+		err = fmt.Errorf("%w (a handler that sets a role must set it back before it returns)", err)
 	}
 	if err == nil {
 		// If the reply is lost, the failure that we then record finds the job

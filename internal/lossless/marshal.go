@@ -7,6 +7,7 @@ package lossless
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"unicode/utf8"
@@ -50,6 +51,19 @@ func CheckType(t reflect.Type) error {
 		t = reflect.PointerTo(t)
 	}
 	return rootOf(t).plan(t).err
+}
+
+// Sample returns a value of T whose methods can be called, or says why no value
+// of T survives the round trip.
+func Sample[T any]() (zero T, err error) {
+	t := reflect.TypeFor[T]()
+	switch t.Kind() {
+	case reflect.Interface:
+		return zero, errors.New("it is an interface; use the concrete type")
+	case reflect.Pointer:
+		zero = reflect.New(t.Elem()).Convert(t).Interface().(T)
+	}
+	return zero, CheckType(t)
 }
 
 // mayBeMangled reports whether data holds invalid UTF-8 or the character that

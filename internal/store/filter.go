@@ -16,7 +16,7 @@ type Filter struct {
 
 // IsEmpty reports whether the filter matches every job.
 func (f Filter) IsEmpty() bool {
-	return len(f.IDs)+len(f.States)+len(f.Kinds)+len(f.Queues)+len(f.Groups)+len(f.Errors) == 0 &&
+	return f.IDs == nil && f.States == nil && f.Kinds == nil && f.Queues == nil && f.Groups == nil && f.Errors == nil &&
 		f.CreatedBefore.IsZero() && f.FinishedBefore.IsZero()
 }
 

@@ -75,7 +75,8 @@ type Upkeep struct {
 	Now       time.Time `json:"now"`
 	Rescued   int       `json:"rescued"`
 	PrunedTo  time.Time `json:"pruned_to"`
-	More      bool      `json:"more"` // a step reached its bound
+	More      bool      `json:"more"`    // a step reached its bound
+	Overdue   bool      `json:"overdue"` // a lease has expired, and has yet to report or be rescued
 	Schedules struct {
 		Adopt []string   `json:"adopt"`
 		Due   []Schedule `json:"due"`

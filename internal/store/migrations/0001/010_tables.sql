@@ -147,13 +147,13 @@ create table {{.Schema}}.alert (
     payload text not null
 );
 
--- Attempts that ended in each minute. Every lease has its own rows, so that
--- heartbeats never wait for each other.
+-- Attempts that ended in each minute. Every writer has its own rows, so that
+-- none waits for another.
 create table {{.Schema}}.tally (
     minute    timestamptz not null,
     queue     text collate "C" not null,
-    lease_id  bigint not null,
+    writer    bigint not null,
     completed bigint not null,
     errored   bigint not null,
-    primary key (minute, queue, lease_id)
+    primary key (minute, queue, writer)
 );

@@ -38,6 +38,7 @@ declare
     v_run_at timestamptz := coalesce((p_spec->>'run_at')::timestamptz, v_now)
                             + {{.Schema}}.micros(coalesce((p_spec->>'delay')::bigint, 0));
     v_expiry timestamptz := v_now + {{.Schema}}.micros((p_spec->>'expires')::bigint);
+    v_doomed boolean;
 begin
     duplicate := true;
     while v_mode = 'window' loop
@@ -75,8 +76,13 @@ begin
             exit when found;
             v_queue := p_spec->>'queue';
         else
-            select id into job_id from {{.Schema}}.job where unique_key = v_key and state in ('waiting', 'running');
-            if found then
+            select id, state = 'waiting' and expires_at <= greatest(run_at, v_now) into job_id, v_doomed
+            from {{.Schema}}.job where unique_key = v_key and state in ('waiting', 'running');
+            if v_doomed then -- a twin that can never start must not stand in for this job
+                perform {{.Schema}}.expire(array(
+                    select id from {{.Schema}}.job
+                    where id = job_id and token is null and state <> 'failed' and expires_at <= greatest(run_at, v_now) for update));
+            elsif found then
                 return;
             end if;
         end if;

@@ -16,13 +16,13 @@ begin
 end
 $$;
 
-create function {{.Schema}}.add_tally(p_lease bigint, p_queues text[], p_completed bigint[], p_errored bigint[])
+create function {{.Schema}}.add_tally(p_writer bigint, p_queues text[], p_completed bigint[], p_errored bigint[])
 returns void
 language sql as $$
     insert into {{.Schema}}.tally as t
-    select date_trunc('minute', now(), 'UTC'), name, p_lease, completed, errored
+    select date_trunc('minute', now(), 'UTC'), name, p_writer, completed, errored
     from unnest(p_queues, p_completed, p_errored) n(name, completed, errored)
-    on conflict (minute, queue, lease_id) do update
+    on conflict (minute, queue, writer) do update
     set completed = t.completed + excluded.completed, errored = t.errored + excluded.errored
 $$;
 
@@ -87,7 +87,8 @@ create function {{.Schema}}.leave(p_lease bigint, p_settled boolean, p_queues te
 returns void
 language plpgsql {{.Pinned}} set lock_timeout = '1s' as $$
 begin
-    perform {{.Schema}}.add_tally(p_lease, p_queues, p_completed, p_errored);
+    -- Under the lease's id, every pull would add a row.
+    perform {{.Schema}}.add_tally(pg_backend_pid(), p_queues, p_completed, p_errored);
     if not p_settled then
         p_settled := {{.Schema}}.reconcile(p_lease, 2147483647, '{}', '{}');
     end if;

@@ -47,6 +47,10 @@ create table {{.Schema}}.stalled_line (
 
 create index stalled_line_group on {{.Schema}}.stalled_line (queue, grp);
 
+-- These two have no key, and in a publication such a table refuses every delete.
+alter table {{.Schema}}.start_log replica identity full;
+alter table {{.Schema}}.stalled_line replica identity full;
+
 -- How many more may start under a rate, and when the oldest start leaves the window.
 create function {{.Schema}}.rate_room(p_queue text, p_grp text, p_jobs integer, p_per interval, p_now timestamptz)
 returns table (room bigint, free_at timestamptz)

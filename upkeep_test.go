@@ -1,0 +1,102 @@
+package queue_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/queue/queue"
+	"github.com/queue/queue/queuetest"
+)
+
+// orphan leaves a running job behind, as a pool that died an hour ago would have.
+func orphan(t *testing.T, db queue.DB) int64 {
+	t.Helper()
+	id := insertJob(t, db, task{})
+	execSQL(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
+		values (7, now() - interval '2 hours', now() - interval '1 hour', '1 second', '1 day', false, 'gone', '{}', '{}')`)
+	execSQL(t, db, `update queue.job set state = 'running', lease_id = 7, token = 1, seq = 1, attempt = 1 where id = $1`, id)
+	return id
+}
+
+func TestRunUntilIdleFirstRescuesAndFiresSchedules(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	cfg := queue.Config{Logger: silent, Schedules: []queue.Schedule{{Name: "yearly", Cron: "@yearly", Payload: task{}}}}
+	run := func() {
+		pool, err := queue.NewPool(db, tasks(succeed), cfg)
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		require.NoError(t, pool.RunUntilIdle(ctx))
+		require.NoError(t, ctx.Err())
+	}
+	run()
+	execSQL(t, db, `update queue.schedule set next_at = date_trunc('year', now(), 'UTC')`)
+	run()
+	assert.Equal(t, 1, countJobs(t, db, queue.StateCompleted), "the tick that fell between the runs")
+
+	id := orphan(t, db)
+	run()
+	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+}
+
+func TestUpkeepWorksInAPublicationOfAllTables(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	assert.Empty(t, scalar[[]string](t, db, `select array(
+		select relname::text from pg_class c
+		where relnamespace = 'queue'::regnamespace and relkind = 'r' and relreplident <> 'f'
+		  and not exists (select from pg_index where indrelid = c.oid and indisprimary))`), "tables with no replica identity")
+
+	execSQL(t, db, `create publication everything for all tables`)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Rate: queue.Rate{Jobs: 100, Per: time.Second}}))
+	id := orphan(t, db)
+	startPool(t, db, tasks(succeed), queue.Config{})
+	awaitState(t, db, id, queue.StateCompleted)
+}
+
+func TestHealthShowsFailingUpkeep(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	execSQL(t, db, `alter table queue.unique_window rename to hidden`)
+	pool, err := queue.NewPool(db, tasks(succeed), queue.Config{Logger: silent})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	done := make(chan error)
+	go func() { done <- pool.Run(ctx) }()
+	defer func() { stop(); assert.NoError(t, <-done) }()
+
+	eventually(t, "upkeep is reported", func() bool { return strings.Contains(fmt.Sprint(pool.Health()), "cannot do upkeep") })
+	execSQL(t, db, `alter table queue.hidden rename to unique_window`)
+	eventually(t, "the pool is healthy", func() bool { return pool.Health() == nil })
+}
+
+func TestUpkeepOfLargeJobsGoesInBoundedSteps(t *testing.T) {
+	t.Parallel()
+	const jobs, fit = 7, 4 // of 15 MiB each, in 64 MiB
+	db := queuetest.NewDB(t)
+	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 15<<20)))
+	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs), queue.Expires(time.Microsecond))
+	require.NoError(t, err)
+	round := func() (more bool) {
+		return scalar[bool](t, db, `select (queue.maintain(0, '{}', 'epoch')->>'more')::boolean`)
+	}
+
+	assert.True(t, round())
+	assert.Equal(t, fit, countJobs(t, db, queue.StateCancelled))
+	assert.False(t, round())
+	assert.Equal(t, jobs, countJobs(t, db, queue.StateCancelled))
+
+	execSQL(t, db, `update queue.history set keep_until = now()`)
+	assert.True(t, round())
+	assert.Equal(t, jobs-fit, countJobs(t, db))
+	assert.False(t, round())
+	assert.Zero(t, countJobs(t, db))
+}
