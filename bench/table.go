@@ -51,7 +51,8 @@ func (f finding) cells() []string {
 	if f.Met != nil {
 		verdict = map[bool]string{true: "met", false: "**missed**"}[*f.Met]
 	}
-	return []string{f.Title, f.Ours.Metric, f.Ours.String(), strings.Join(baselines, "<br>"), ratio, goal, verdict}
+	unit, _, _ := strings.Cut(f.Ours.Metric, " for ") // the title says for what
+	return []string{f.Title, unit, f.Ours.String(), strings.Join(baselines, "<br>"), ratio, goal, verdict}
 }
 
 func (f figure) String() string {
