@@ -85,6 +85,8 @@ func explain(job *Info, g store.Gate, now time.Time) (found []Finding) {
 	switch left := job.RunAt.Sub(now).Round(time.Second); {
 	case !job.ExpiresAt.IsZero() && !job.ExpiresAt.After(now):
 		add("expired", "It has expired, so it will not start and the next pool to look will cancel it.", "Retry it to run it all the same.")
+	case !job.ExpiresAt.IsZero() && !job.ExpiresAt.After(job.RunAt):
+		add("expired", "It will expire before it is next due, and then be cancelled.", "Retry it to run it now.")
 	case job.State == StateRetrying:
 		add("not_due", fmt.Sprintf("Attempt %d failed, and the next is due in %v.", job.Attempt, left), "Wait, or retry it to run it now.")
 	case job.State == StateScheduled:

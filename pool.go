@@ -98,8 +98,9 @@ func (p *Pool) Run(ctx context.Context) error { return wrap("run", p.run(ctx, fa
 // RunUntilIdle is like [Pool.Run], but also returns once it runs no job and can
 // start none. Jobs that a limit holds back are left. It suits batch processes and tests.
 //
-// It does not return before it has fired the schedules that are due and rescued the
-// jobs of leases that have expired, which can take a quarter of [Config.Lease].
+// It does not return before it has done the upkeep that is due: firing schedules,
+// pruning, and rescuing its queues' jobs from pools whose leases have expired, which
+// can take a quarter of their [Config.Lease].
 func (p *Pool) RunUntilIdle(ctx context.Context) error { return wrap("run", p.run(ctx, true)) }
 
 func (p *Pool) run(stop context.Context, untilIdle bool) error {

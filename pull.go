@@ -151,7 +151,7 @@ func (b *pulled[T]) run(conn *pgx.Conn, jobs []*Job[T], watch engine.Watch) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	defer watch(ctx)()
+	defer watch(ctx, attempts)()
 
 	b.end(attempts, isolate(func() error {
 		if ctx.Err() != nil {

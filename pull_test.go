@@ -173,25 +173,33 @@ func TestPullsShareTheirRowsOfTheTally(t *testing.T) {
 	assert.Less(t, scalar[int](t, db, `select count(*) from queue.tally`), pulls/2)
 }
 
-func TestPullThatIgnoresItsContextLosesItsJob(t *testing.T) {
+func TestPullThatIgnoresItsContextLosesOnlyThatJob(t *testing.T) {
 	t.Parallel()
 	db := ledgerDB(t)
-	id := insertJob(t, db, task{1})
-	stuck, free, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	ids := insertTasks(t, db, 3, queue.MaxAttempts(1)) // so that each gets a call to itself
+	stuck, free, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	handle := func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+		if jobs[0].Payload.N == 0 {
+			return queue.Snooze(time.Hour)
+		}
+		_, err := tx.Exec(context.WithoutCancel(ctx), `insert into ledger values (1)`)
+		close(stuck)
+		<-free
+		return err
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
 	go func() {
-		pull := queue.Pull{Lease: 3 * time.Second, Logger: silent, Options: []queue.HandlerOption{queue.Timeout(time.Second)}}
-		_, err := queue.TryDequeue(t.Context(), db, pull, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[task]) error {
-			_, err := tx.Exec(context.WithoutCancel(ctx), `insert into ledger values (1)`)
-			close(stuck)
-			<-free
-			return err
-		})
+		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3, Lease: 10 * time.Second, Logger: silent}, handle)
 		ended <- err
 	}()
 	receive(t, stuck)
+	cancel()
 	startPool(t, db, tasks(succeed), queue.Config{})
 
-	assert.Equal(t, 2, awaitState(t, db, id, queue.StateCompleted).Attempt)
+	assert.Contains(t, awaitState(t, db, ids[1], queue.StateFailed).Errors[0].Message, "lost its lease")
+	assert.Equal(t, queue.StateScheduled, getJob(t, db, ids[0]).State)
+	assert.Empty(t, awaitState(t, db, ids[2], queue.StateCompleted).Errors)
 	close(free)
 	require.Error(t, receive(t, ended))
 	assert.Zero(t, scalar[int](t, db, `select count(*) from ledger`))

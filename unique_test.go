@@ -186,3 +186,36 @@ func TestTwinThatCanNeverStartGivesWay(t *testing.T) {
 		requireDuplicate(t, db, in.ID, task{}, queue.Unique(key))
 	}
 }
+
+func TestBatchesThatChangeTheirTwinsDoNotDeadlockWithBulkChanges(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	batch := make([]queue.Payload, 200)
+	insert := func() error { _, err := queue.InsertMany(t.Context(), db, batch); return err }
+	for round := range 10 {
+		for i := range batch {
+			key := fmt.Sprint(round, i)
+			batch[i] = []queue.Payload{
+				queue.With(task{}, queue.Debounce(key, time.Hour)),
+				queue.With(task{}, queue.Unique(key), queue.Expires(time.Microsecond)),
+			}[i%2]
+		}
+		require.NoError(t, insert())
+		// Both wait for one row, so that each holds some of the others when it goes on.
+		blocker := beginTx(t, db)
+		execSQL(t, blocker, `select from queue.job where id = (select percentile_disc(0.5) within group (order by id) from queue.job) for update`)
+		var g errgroup.Group
+		g.Go(insert)
+		awaitLockWait(t, db)
+		g.Go(func() error {
+			_, err := queue.CancelMany(t.Context(), db, queue.Filter{Kinds: []string{"task"}})
+			return err
+		})
+		eventually(t, "both wait", func() bool {
+			return scalar[int](t, db, `select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'`) == 2
+		})
+		require.NoError(t, blocker.Rollback(t.Context()))
+		require.NoError(t, g.Wait())
+		execSQL(t, db, `delete from queue.job`)
+	}
+}

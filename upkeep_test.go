@@ -45,6 +45,11 @@ func TestRunUntilIdleFirstRescuesAndFiresSchedules(t *testing.T) {
 	id := orphan(t, db)
 	run()
 	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+
+	id = orphan(t, db)
+	execSQL(t, db, `update queue.lease set duration = '1 day'; update queue.job set queue = 'other'`)
+	run()
+	assert.Equal(t, queue.StateRunning, getJob(t, db, id).State, "another queue's job is not waited for")
 }
 
 func TestUpkeepWorksInAPublicationOfAllTables(t *testing.T) {

@@ -530,7 +530,9 @@ declare
     v_rows tid[];
 begin
     perform set_config('idle_in_transaction_session_timeout', p_idle_ms::text, true);
-    v_rows := array(select ctid from "queue".job where id = any(p_ids) and token = p_token order by id for update);
+    v_rows := array(
+        select ctid from "queue".job where id = any(p_ids) and token = p_token
+        order by unique_key, id for update); -- as lock_jobs() does
     if cardinality(v_rows) < cardinality(p_ids) then
         return false;
     elsif '' = all(p_results) then
@@ -1175,7 +1177,7 @@ begin
     return array(
         select id from "queue".job
         where id = any(p_ids) and (p_states is null or "queue".state_of(state, run_at, attempt) = any(p_states))
-        order by id for update);
+        order by unique_key, id for update);
 end
 $$;
 
@@ -1225,7 +1227,11 @@ begin
     return json_build_object(
         'now', "queue".utc(v_now), 'rescued', v_rescued, 'pruned_to', "queue".utc(v_prune.pruned_to),
         'more', "queue".tidy_groups(p_lease, v_now) or v_expiring or v_prune.more or v_windows = 10000,
-        'overdue', exists (select from "queue".lease where not revoked and expires_at < v_now),
+        'overdue', exists (
+            select from "queue".lease me, "queue".lease l
+            where me.id = p_lease and not l.revoked and l.expires_at < v_now and (
+                select true from "queue".job where state = 'running' and lease_id = l.id and me.queues ? queue
+                order by queue, seq limit 1)),
         'schedules', case when p_lease <> 0 then "queue".review_schedules(p_lease, p_declared, v_now) end);
 end
 $$;
@@ -2504,32 +2510,32 @@ CREATE TABLE queue.unique_window (
 INSERT INTO queue.alert VALUES (true, '{"kind": "task", "queue": "default", "priority": 0, "max_attempts": 25}', '{"N":0}');
 
 
-INSERT INTO queue.history VALUES (1, '2026-12-31 15:42:00.049962+00', '2026-12-31 15:42:00.049962+00', '2026-12-31 15:42:00.14315+00', '2226-12-07 15:42:00.14315+00', '2026-12-31 15:42:00.128979+00', NULL, NULL, 1, 25, 0, 0, false, 'completed', 'rated', 'chore', 'a', '{"Name":"completed"}', NULL, '"result"', NULL, NULL, NULL, NULL);
-INSERT INTO queue.history VALUES (8, '2026-12-31 15:42:00.200337+00', '2026-12-31 15:42:00.200337+00', '2026-12-31 15:42:00.209327+00', '2127-01-01 15:42:00.209327+00', NULL, NULL, NULL, 0, 25, 0, 0, false, 'cancelled', 'default', 'chore', NULL, '{"Name":"cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.history VALUES (1, '2026-12-31 15:56:28.074575+00', '2026-12-31 15:56:28.074575+00', '2026-12-31 15:56:28.171493+00', '2226-12-07 15:56:28.171493+00', '2026-12-31 15:56:28.147558+00', NULL, NULL, 1, 25, 0, 0, false, 'completed', 'rated', 'chore', 'a', '{"Name":"completed"}', NULL, '"result"', NULL, NULL, NULL, NULL);
+INSERT INTO queue.history VALUES (8, '2026-12-31 15:56:28.191761+00', '2026-12-31 15:56:28.191761+00', '2026-12-31 15:56:28.195953+00', '2127-01-01 15:56:28.195953+00', NULL, NULL, NULL, 0, 25, 0, 0, false, 'cancelled', 'default', 'chore', NULL, '{"Name":"cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
 
 
-INSERT INTO queue.job VALUES (2, '2026-12-31 15:42:00.056615+00', '2026-12-31 15:42:00.056615+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'rated', 'chore', 'a', '{"Name":"over its rate"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (4, '2026-12-31 15:42:00.057842+00', '2026-12-31 15:42:00.057842+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'a', '{"Name":"held"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (3, '2026-12-31 15:42:00.057197+00', '2026-12-31 15:42:00.057197+00', '2026-12-31 15:42:00.111729+00', '2026-12-31 15:42:00.132134+00', NULL, NULL, NULL, NULL, 2, NULL, 1, 1, 0, 0, 0, false, false, false, 'failed', 'ordered', 'chore', 'a', '{"Name":"failed"}', NULL, NULL, NULL, '[{"at": "2026-12-31T15:42:00.132134Z", "stack": "goroutine 26 [running]:\nruntime/debug.Stack()\n\truntime/debug/stack.go:26 +0x5e\ngithub.com/queue/queue.crashed(...)\n\tgithub.com/queue/queue/failure.go:37\ngithub.com/queue/queue.(*worker).attempt.func3.1()\n\tgithub.com/queue/queue/worker.go:80 +0x3d\npanic({0xd6daa0?, 0xf8a110?})\n\truntime/panic.go:860 +0x13a\ngithub.com/queue/queue_test.TestSampleDatabase.func1({0xf9ca38?, 0x17dd2de01880?}, 0x11?)\n\tgithub.com/queue/queue/freeze_test.go:45 +0x1ad\ngithub.com/queue/queue.Register[...].func1({0x17dd2dc07d30?, 0x427fa5?}, 0x10?)\n\tgithub.com/queue/queue/registry.go:32 +0x24\ngithub.com/queue/queue.(*binding[...]).call(...)\n\tgithub.com/queue/queue/registry.go:88\ngithub.com/queue/queue.(*worker).attempt.func1({0xf9ca38?, 0x17dd2de01880?})\n\tgithub.com/queue/queue/worker.go:60 +0x34\ngithub.com/queue/queue.(*worker).attempt.func3({0xf9ca38, 0x17dd2de01880})\n\tgithub.com/queue/queue/worker.go:86 +0xac\ngithub.com/queue/queue.through({0xf9ca38?, 0x17dd2de01880?}, {0x0?, 0x1798480?, 0x1798480?}, 0x0?, 0x0?)\n\tgithub.com/queue/queue/worker.go:93 +0xdd\ngithub.com/queue/queue.(*worker).attempt(0x17dd2dc78090, 0x17dd2db13bc0, 0x17dd2defe000)\n\tgithub.com/queue/queue/worker.go:77 +0x351\ngithub.com/queue/queue.(*worker).work.func1()\n\tgithub.com/queue/queue/worker.go:49 +0x1f\ngithub.com/queue/queue.guard(0x0?, 0x17dd2da2bfd0?)\n\tgithub.com/queue/queue/failure.go:62 +0x65\ngithub.com/queue/queue.(*worker).work(0x17dd2dc78090, 0x17dd2defe000)\n\tgithub.com/queue/queue/worker.go:49 +0x8b\ngithub.com/queue/queue/internal/engine.(*crew).summon.func1()\n\tgithub.com/queue/queue/internal/engine/crew.go:32 +0x34\ncreated by github.com/queue/queue/internal/engine.(*crew).summon in goroutine 40\n\tgithub.com/queue/queue/internal/engine/crew.go:30 +0x65\n", "attempt": 1, "message": "panic: kaboom"}]', NULL, NULL);
-INSERT INTO queue.job VALUES (7, '2026-12-31 15:42:00.133485+00', '2026-12-31 15:42:00.133485+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'task', NULL, '{"N":0}', NULL, NULL, '{"queue.alert_for": "3"}', NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (11, '2026-12-31 15:42:00.213158+00', '2026-12-31 15:42:00.213158+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 3, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"ready"}', NULL, NULL, '{"tenant": "acme"}', NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (13, '2026-12-31 15:42:00.214132+00', '2026-12-31 15:42:00.214132+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"unique"}', NULL, NULL, NULL, NULL, NULL, '\x6e3bda3b6344b5b065e6d4638e6d610a749dee601130aae310e1d5fb5ef86dbb');
-INSERT INTO queue.job VALUES (15, '2026-12-31 15:42:00.21542+00', '2026-12-31 15:42:00.21542+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'paused', 'chore', NULL, '{"Name":"paused"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (16, '2026-12-31 15:42:00.215715+00', '2026-12-31 15:42:00.215715+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'b', '{"Name":"other group"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (17, '2026-12-31 15:42:00.216013+00', '2026-12-31 15:42:00.216013+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"NUL \u0000 😀 <&>"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (5, '2126-12-31 16:42:00.123803+00', '2026-12-31 15:42:00.058214+00', '2026-12-31 15:42:00.089373+00', '2026-12-31 15:42:00.123803+00', NULL, NULL, NULL, NULL, 1, NULL, 1, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"retrying"}', '"checkpoint"', NULL, NULL, '[{"at": "2026-12-31T15:42:00.123803Z", "attempt": 1, "message": "boom"}]', NULL, NULL);
-INSERT INTO queue.job VALUES (6, '2126-12-31 16:42:00.155316+00', '2026-12-31 15:42:00.058892+00', '2026-12-31 15:42:00.146145+00', '2026-12-31 15:42:00.155316+00', NULL, NULL, NULL, NULL, 6, NULL, 0, 25, 1, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"snoozed"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (12, '2226-12-07 15:42:00.213371+00', '2026-12-31 15:42:00.213371+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-07 15:42:00.213371+00', 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', 'b', '{"Name":"scheduled"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (14, '2226-12-07 15:42:00.215022+00', '2026-12-31 15:42:00.215022+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, true, false, 'waiting', 'default', 'chore', NULL, '{"Name":"debounced"}', NULL, NULL, NULL, NULL, NULL, '\x4092fbbc2b9c2a35f4ec92ee6d4d8222c0c1d72d04c1ebe5d724dc6311d8a26b');
-INSERT INTO queue.job VALUES (9, '2026-12-31 15:42:00.212236+00', '2026-12-31 15:42:00.212236+00', '2026-12-31 15:42:00.235228+00', NULL, NULL, NULL, 2707934602149531251, 2497449508179707156, 13, NULL, 1, 25, 0, 0, 4, false, false, false, 'running', 'default', 'chore', NULL, '{"Name":"running"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (18, '2026-12-31 15:42:00.251281+00', '2026-12-31 15:42:00.251281+00', NULL, NULL, '2026-12-31 15:42:00.251282+00', NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"expired"}', NULL, NULL, NULL, NULL, NULL, NULL);
-INSERT INTO queue.job VALUES (10, '2026-12-31 15:42:00.212812+00', '2026-12-31 15:42:00.212812+00', '2026-12-31 15:42:00.235228+00', '2026-12-31 15:42:00.263401+00', NULL, NULL, 2707934602149531251, 2497449508179707156, 13, NULL, 1, 25, 0, 0, 4, true, false, false, 'running', 'default', 'chore', NULL, '{"Name":"being cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (2, '2026-12-31 15:56:28.077927+00', '2026-12-31 15:56:28.077927+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'rated', 'chore', 'a', '{"Name":"over its rate"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (4, '2026-12-31 15:56:28.079018+00', '2026-12-31 15:56:28.079018+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'a', '{"Name":"held"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (3, '2026-12-31 15:56:28.078521+00', '2026-12-31 15:56:28.078521+00', '2026-12-31 15:56:28.137024+00', '2026-12-31 15:56:28.16467+00', NULL, NULL, NULL, NULL, 2, NULL, 1, 1, 0, 0, 0, false, false, false, 'failed', 'ordered', 'chore', 'a', '{"Name":"failed"}', NULL, NULL, NULL, '[{"at": "2026-12-31T15:56:28.164670Z", "stack": "goroutine 38 [running]:\nruntime/debug.Stack()\n\truntime/debug/stack.go:26 +0x5e\ngithub.com/queue/queue.crashed(...)\n\tgithub.com/queue/queue/failure.go:37\ngithub.com/queue/queue.(*worker).attempt.func3.1()\n\tgithub.com/queue/queue/worker.go:80 +0x3d\npanic({0xd6eae0?, 0xf8b940?})\n\truntime/panic.go:860 +0x13a\ngithub.com/queue/queue_test.TestSampleDatabase.func1({0xf9e278?, 0x34cfe72d27e0?}, 0x11?)\n\tgithub.com/queue/queue/freeze_test.go:45 +0x1ad\ngithub.com/queue/queue.Register[...].func1({0x34cfe7431d30?, 0x427fa5?}, 0x10?)\n\tgithub.com/queue/queue/registry.go:32 +0x24\ngithub.com/queue/queue.(*binding[...]).call(...)\n\tgithub.com/queue/queue/registry.go:88\ngithub.com/queue/queue.(*worker).attempt.func1({0xf9e278?, 0x34cfe72d27e0?})\n\tgithub.com/queue/queue/worker.go:60 +0x34\ngithub.com/queue/queue.(*worker).attempt.func3({0xf9e278, 0x34cfe72d27e0})\n\tgithub.com/queue/queue/worker.go:86 +0xac\ngithub.com/queue/queue.through({0xf9e278?, 0x34cfe72d27e0?}, {0x0?, 0x179a4a0?, 0x179a4a0?}, 0x0?, 0x0?)\n\tgithub.com/queue/queue/worker.go:93 +0xdd\ngithub.com/queue/queue.(*worker).attempt(0x34cfe71fa170, 0x34cfe73be060, 0x34cfe7436000)\n\tgithub.com/queue/queue/worker.go:77 +0x351\ngithub.com/queue/queue.(*worker).work.func1()\n\tgithub.com/queue/queue/worker.go:49 +0x1f\ngithub.com/queue/queue.guard(0x0?, 0x34cfe73c5fd0?)\n\tgithub.com/queue/queue/failure.go:62 +0x65\ngithub.com/queue/queue.(*worker).work(0x34cfe71fa170, 0x34cfe7436000)\n\tgithub.com/queue/queue/worker.go:49 +0x8b\ngithub.com/queue/queue/internal/engine.(*crew).summon.func1()\n\tgithub.com/queue/queue/internal/engine/crew.go:32 +0x34\ncreated by github.com/queue/queue/internal/engine.(*crew).summon in goroutine 34\n\tgithub.com/queue/queue/internal/engine/crew.go:30 +0x65\n", "attempt": 1, "message": "panic: kaboom"}]', NULL, NULL);
+INSERT INTO queue.job VALUES (7, '2026-12-31 15:56:28.168192+00', '2026-12-31 15:56:28.168192+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'task', NULL, '{"N":0}', NULL, NULL, '{"queue.alert_for": "3"}', NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (11, '2026-12-31 15:56:28.199342+00', '2026-12-31 15:56:28.199342+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 3, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"ready"}', NULL, NULL, '{"tenant": "acme"}', NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (13, '2026-12-31 15:56:28.200171+00', '2026-12-31 15:56:28.200171+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"unique"}', NULL, NULL, NULL, NULL, NULL, '\x6e3bda3b6344b5b065e6d4638e6d610a749dee601130aae310e1d5fb5ef86dbb');
+INSERT INTO queue.job VALUES (15, '2026-12-31 15:56:28.201264+00', '2026-12-31 15:56:28.201264+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'paused', 'chore', NULL, '{"Name":"paused"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (16, '2026-12-31 15:56:28.201522+00', '2026-12-31 15:56:28.201522+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'ordered', 'chore', 'b', '{"Name":"other group"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (17, '2026-12-31 15:56:28.201739+00', '2026-12-31 15:56:28.201739+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"NUL \u0000 😀 <&>"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (5, '2126-12-31 16:56:28.170904+00', '2026-12-31 15:56:28.079431+00', '2026-12-31 15:56:28.116349+00', '2026-12-31 15:56:28.170904+00', NULL, NULL, NULL, NULL, 1, NULL, 1, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"retrying"}', '"checkpoint"', NULL, NULL, '[{"at": "2026-12-31T15:56:28.170904Z", "attempt": 1, "message": "boom"}]', NULL, NULL);
+INSERT INTO queue.job VALUES (6, '2126-12-31 16:56:28.170904+00', '2026-12-31 15:56:28.080098+00', '2026-12-31 15:56:28.158359+00', '2026-12-31 15:56:28.170904+00', NULL, NULL, NULL, NULL, 6, NULL, 0, 25, 1, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"snoozed"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (12, '2226-12-07 15:56:28.199589+00', '2026-12-31 15:56:28.199589+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, '2126-12-07 15:56:28.199589+00', 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', 'b', '{"Name":"scheduled"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (14, '2226-12-07 15:56:28.200829+00', '2026-12-31 15:56:28.200829+00', NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, true, false, 'waiting', 'default', 'chore', NULL, '{"Name":"debounced"}', NULL, NULL, NULL, NULL, NULL, '\x4092fbbc2b9c2a35f4ec92ee6d4d8222c0c1d72d04c1ebe5d724dc6311d8a26b');
+INSERT INTO queue.job VALUES (9, '2026-12-31 15:56:28.198541+00', '2026-12-31 15:56:28.198541+00', '2026-12-31 15:56:28.217026+00', NULL, NULL, NULL, 1275489725821291515, 9116890211210967613, 16, NULL, 1, 25, 0, 0, 4, false, false, false, 'running', 'default', 'chore', NULL, '{"Name":"running"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (18, '2026-12-31 15:56:28.233372+00', '2026-12-31 15:56:28.233372+00', NULL, NULL, '2026-12-31 15:56:28.233373+00', NULL, NULL, NULL, NULL, NULL, 0, 25, 0, 0, 0, false, false, false, 'waiting', 'default', 'chore', NULL, '{"Name":"expired"}', NULL, NULL, NULL, NULL, NULL, NULL);
+INSERT INTO queue.job VALUES (10, '2026-12-31 15:56:28.198985+00', '2026-12-31 15:56:28.198985+00', '2026-12-31 15:56:28.217026+00', '2026-12-31 15:56:28.244323+00', NULL, NULL, 1275489725821291515, 9116890211210967613, 16, NULL, 1, 25, 0, 0, 4, true, false, false, 'running', 'default', 'chore', NULL, '{"Name":"being cancelled"}', NULL, NULL, NULL, NULL, NULL, NULL);
 
 
-INSERT INTO queue.lease VALUES (2707934602149531251, 0, '2026-12-31 15:42:00.230857+00', '2026-12-31 15:42:05.231843+00', '00:00:05', NULL, false, '24:00:00', true, 'worker:1', '{"default": 2}', '{chore}');
+INSERT INTO queue.lease VALUES (1275489725821291515, 0, '2026-12-31 15:56:28.214735+00', '2026-12-31 15:56:33.215515+00', '00:00:05', NULL, false, '24:00:00', true, 'worker:1', '{"default": 2}', '{chore}');
 
 
-INSERT INTO queue.queue_migration VALUES (1, 1, '2026-12-31 15:41:59.99358+00');
+INSERT INTO queue.queue_migration VALUES (1, 1, '2026-12-31 15:56:28.016823+00');
 
 
 INSERT INTO queue.queue_setting VALUES ('ordered', false, 5, 2, NULL, NULL, NULL, NULL, true, DEFAULT, 1, false);
@@ -2542,23 +2548,23 @@ INSERT INTO queue.schedule VALUES ('daily', '@daily', 'UTC', 1, '{"kind": "chore
 
 
 
-INSERT INTO queue.start_log VALUES ('2026-12-31 15:42:00.128979+00', '2126-12-07 15:42:00.128979+00', 1, 1, 'rated', '');
-INSERT INTO queue.start_log VALUES ('2026-12-31 15:42:00.128979+00', '2126-12-07 15:42:00.128979+00', 1, 1, 'rated', 'a');
+INSERT INTO queue.start_log VALUES ('2026-12-31 15:56:28.147558+00', '2126-12-07 15:56:28.147558+00', 1, 1, 'rated', '');
+INSERT INTO queue.start_log VALUES ('2026-12-31 15:56:28.147558+00', '2126-12-07 15:56:28.147558+00', 1, 1, 'rated', 'a');
 
 
-INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'rated', 22790, 1, 0);
-INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'default', 22790, 0, 1);
-INSERT INTO queue.tally VALUES ('2026-12-31 15:42:00+00', 'ordered', 22790, 0, 1);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:56:00+00', 'ordered', 1370, 0, 1);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:56:00+00', 'default', 1370, 0, 1);
+INSERT INTO queue.tally VALUES ('2026-12-31 15:56:00+00', 'rated', 1370, 1, 0);
 
 
-INSERT INTO queue.turn VALUES ('rated', -910123935100097783, 3, '2026-12-31 15:42:00.128979+00', '[-4:4]={"","","","",a,"","","",""}', NULL, NULL);
-INSERT INTO queue.turn VALUES ('ordered', -910123935100097783, 11, '2026-12-31 15:42:00.187949+00', '[-4:4]={"","","","",a,"","","",""}', NULL, 1);
+INSERT INTO queue.turn VALUES ('rated', -910123935100097783, 3, '2026-12-31 15:56:28.147558+00', '[-4:4]={"","","","",a,"","","",""}', NULL, NULL);
+INSERT INTO queue.turn VALUES ('ordered', -910123935100097783, 14, '2026-12-31 15:56:28.177579+00', '[-4:4]={"","","","",a,"","","",""}', NULL, 1);
 
 
-INSERT INTO queue.unique_window VALUES ('\xcebbffdf8ceaf9fe80380a0937359d893f407d4c1ae51b8ad5ebfc21c7fa5fe1', 1, '2126-12-07 15:42:00.049962+00');
+INSERT INTO queue.unique_window VALUES ('\xcebbffdf8ceaf9fe80380a0937359d893f407d4c1ae51b8ad5ebfc21c7fa5fe1', 1, '2126-12-07 15:56:28.074575+00');
 
 
-SELECT pg_catalog.setval('queue.claim_seq', 13, true);
+SELECT pg_catalog.setval('queue.claim_seq', 16, true);
 
 
 SELECT pg_catalog.setval('queue.job_id', 18, true);

@@ -70,8 +70,9 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 		j.wake("")
 	}
 
-	again := j.keepSchedules(ctx, upkeep, lease) || upkeep.More
-	if !again && !upkeep.Overdue && j.caughtUp.CompareAndSwap(false, true) {
+	changed, delayed := j.keepSchedules(ctx, upkeep, lease)
+	again := changed || upkeep.More
+	if !again && !delayed && !upkeep.Overdue && j.caughtUp.CompareAndSwap(false, true) {
 		j.wake("")
 	}
 

@@ -2,8 +2,7 @@ package engine
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -43,11 +42,11 @@ func (p *Puller) Close() { p.link.Close() }
 // Work runs a batch on conn, and must End each attempt.
 type Work func(conn *pgx.Conn, attempts []*Attempt, watch Watch)
 
-// Watch is told the context of each call of the user's function, until done. Such
-// a call cannot be abandoned, since its caller waits for it. So if it outlives its
-// context by the length of the lease, the heartbeats stop, and its jobs are
-// rescued as if the process had died.
-type Watch func(call context.Context) (done func())
+// Watch is told of each call of the user's function, until done. Such a call cannot
+// be abandoned, since its caller waits for it. So if it outlives its context by
+// the length of the lease, the other attempts are ended, the heartbeats stop, and
+// its own jobs are rescued as if the process had died.
+type Watch func(call context.Context, running []*Attempt) (done func())
 
 // Try works the jobs that are due, and returns how many. If none, next says how
 // long until it is worth another look.
@@ -133,47 +132,43 @@ func (p *Puller) batch(ctx context.Context, do doer, conn *pgx.Conn, work Work) 
 	if claim, err = p.claim(own, ctx, do, id); err != nil {
 		return store.Claim{}, err
 	}
-	if len(claim.Jobs) > 0 {
-		capacity := &workers{size: p.max}
-		attempts := roster.admit(ctx, claim.Jobs, lease, id, func(string) *workers { return capacity })
-		work(conn, attempts, func(call context.Context) (done func()) {
-			watching, done := context.WithCancel(keeping)
-			keeper.Go(func() error {
-				if p.overstays(watching, call) {
-					stopKeeping()
-				}
-				return nil
-			})
-			return done
-		})
-	}
-
 	recorder := NewRecorder(p.link, roster, lease)
-	recorder.do = do
-	recording, cancel := context.WithTimeout(own, p.link.Member.Duration)
-	defer cancel()
-	for {
-		if _, unrecorded := roster.Counts(); unrecorded == 0 {
-			settled = true
-			return claim, nil
-		} else if recording.Err() != nil {
-			return claim, errors.Join(fmt.Errorf("%d outcomes were not recorded, so those jobs will run again", unrecorded), recorder.Err())
-		}
-		recorder.step(recording)
-	}
+	capacity := &workers{size: p.max}
+	attempts := roster.admit(ctx, claim.Jobs, lease, id, func(string) *workers { return capacity })
+	work(conn, attempts, func(call context.Context, running []*Attempt) func() {
+		return p.ifStuck(keeping, call, func() {
+			for _, a := range attempts {
+				if !slices.Contains(running, a) {
+					a.End(store.Outcome{Verdict: store.Release}) // unless it has ended already
+				}
+			}
+			_ = recorder.flush(own) // what is left is rescued too
+			stopKeeping()
+		})
+	})
+
+	recorder.do = do // the borrowed connection is free again
+	err = recorder.flush(own)
+	settled = err == nil
+	return claim, err
 }
 
-// overstays reports whether watching lasts a lease longer than call.
-func (p *Puller) overstays(watching, call context.Context) bool {
-	select {
-	case <-watching.Done():
-	case <-call.Done():
-	}
-	stuck := wait(watching, p.link.Member.Duration, nil)
-	if stuck {
-		p.link.Log.Error("queue: a pull's function ignores its context; its lease will now expire", "queue", p.queue, "cause", context.Cause(call))
-	}
-	return stuck
+// ifStuck calls giveUp if neither ctx has ended nor done been called a lease after call ends.
+func (p *Puller) ifStuck(ctx, call context.Context, giveUp func()) (done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher errgroup.Group
+	watcher.Go(func() error {
+		select {
+		case <-ctx.Done():
+		case <-call.Done():
+		}
+		if wait(ctx, p.link.Member.Duration, nil) {
+			p.link.Log.Error("queue: a pull's function ignores its context; its lease will now expire", "queue", p.queue, "cause", context.Cause(call))
+			giveUp()
+		}
+		return nil
+	})
+	return func() { cancel(); _ = watcher.Wait() }
 }
 
 // claim uses ctx for its statements, and makes no further one once stop has ended.

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -46,6 +48,21 @@ func (r *Recorder) Run(ctx context.Context) {
 		if stored := r.step(ctx); stored > 0 && stored < maxBatchOutcomes/10 && r.limit == maxBatchOutcomes {
 			wait(ctx, linger-time.Since(began), r.roster.hurry)
 		}
+	}
+}
+
+// flush is for a recorder that does not Run. It stores the outcomes so far, or
+// gives up after the length of a lease.
+func (r *Recorder) flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.link.Member.Duration)
+	defer cancel()
+	for {
+		if _, unrecorded := r.roster.Counts(); unrecorded == 0 {
+			return nil
+		} else if ctx.Err() != nil {
+			return errors.Join(fmt.Errorf("%d outcomes were not recorded, so those jobs will run again", unrecorded), r.Err())
+		}
+		r.step(ctx)
 	}
 }
 

@@ -14,10 +14,11 @@ import (
 const onTime = time.Minute
 
 // keepSchedules adopts and fires the schedules that a round found, and reports
-// whether any changed. One that fails is tried again in the next round.
-func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease int64) (changed bool) {
+// whether any changed, and whether any met an obstacle that will pass. One that fails
+// is tried again in the next round.
+func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease int64) (changed, delayed bool) {
 	note := func(name string, done bool, err error) {
-		changed = changed || done
+		changed, delayed = changed || done, delayed || store.IsLockTimeout(err) || store.IsOutage(err)
 		if err != nil && !store.IsLockTimeout(err) && ctx.Err() == nil {
 			j.misfires.failed(fmt.Errorf("schedule %q: %w", name, err))
 		}
@@ -30,7 +31,7 @@ func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease 
 		done, err := j.fire(ctx, due, upkeep.Now)
 		note(due.Name, done, err)
 	}
-	return changed
+	return changed, delayed
 }
 
 func (j *Janitor) adopt(ctx context.Context, s store.Schedule, lease int64) (stored bool, err error) {

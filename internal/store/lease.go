@@ -76,7 +76,7 @@ type Upkeep struct {
 	Rescued   int       `json:"rescued"`
 	PrunedTo  time.Time `json:"pruned_to"`
 	More      bool      `json:"more"`    // a step reached its bound
-	Overdue   bool      `json:"overdue"` // a lease has expired, and has yet to report or be rescued
+	Overdue   bool      `json:"overdue"` // jobs of this pool's queues are under an expired lease, not yet rescued
 	Schedules struct {
 		Adopt []string   `json:"adopt"`
 		Due   []Schedule `json:"due"`

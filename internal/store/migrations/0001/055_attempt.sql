@@ -33,7 +33,9 @@ declare
     v_rows tid[];
 begin
     perform set_config('idle_in_transaction_session_timeout', p_idle_ms::text, true);
-    v_rows := array(select ctid from {{.Schema}}.job where id = any(p_ids) and token = p_token order by id for update);
+    v_rows := array(
+        select ctid from {{.Schema}}.job where id = any(p_ids) and token = p_token
+        order by unique_key, id for update); -- as lock_jobs() does
     if cardinality(v_rows) < cardinality(p_ids) then
         return false;
     elsif '' = all(p_results) then

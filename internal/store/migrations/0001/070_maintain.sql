@@ -78,7 +78,11 @@ begin
     return json_build_object(
         'now', {{.Schema}}.utc(v_now), 'rescued', v_rescued, 'pruned_to', {{.Schema}}.utc(v_prune.pruned_to),
         'more', {{.Schema}}.tidy_groups(p_lease, v_now) or v_expiring or v_prune.more or v_windows = 10000,
-        'overdue', exists (select from {{.Schema}}.lease where not revoked and expires_at < v_now),
+        'overdue', exists (
+            select from {{.Schema}}.lease me, {{.Schema}}.lease l
+            where me.id = p_lease and not l.revoked and l.expires_at < v_now and (
+                select true from {{.Schema}}.job where state = 'running' and lease_id = l.id and me.queues ? queue
+                order by queue, seq limit 1)),
         'schedules', case when p_lease <> 0 then {{.Schema}}.review_schedules(p_lease, p_declared, v_now) end);
 end
 $$;

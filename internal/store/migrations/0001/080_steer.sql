@@ -1,14 +1,15 @@
 -- Each steering function takes ids and, unless null, the states that those jobs
 -- must still be in once locked, and returns how many it changed. Live rows are
--- locked in id order. History comes in a later statement, whose snapshot sees a
--- job that moved there meanwhile.
+-- locked by key and then id, since a batch of inserts takes its twins by key.
+-- History comes in a later statement, whose snapshot sees a job that moved there
+-- meanwhile.
 create function {{.Schema}}.lock_jobs(p_ids bigint[], p_states text[]) returns bigint[]
 language plpgsql as $$
 begin
     return array(
         select id from {{.Schema}}.job
         where id = any(p_ids) and (p_states is null or {{.Schema}}.state_of(state, run_at, attempt) = any(p_states))
-        order by id for update);
+        order by unique_key, id for update);
 end
 $$;
 
