@@ -87,8 +87,8 @@ func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 }
 
 // Run works jobs until ctx ends, riding out any database outage. It then stops
-// claiming, gives running jobs [Config.ShutdownGrace] to finish, cancels the rest
-// with [ErrShutdown], and returns at most 5 s after that.
+// claiming, gives running jobs [Config.ShutdownGrace] to finish and be recorded,
+// cancels the rest with [ErrShutdown], and returns at most 5 s after that.
 //
 // It returns an error if it cannot start (a schema that needs migrating, a refused
 // login), or if it had to stop with outcomes unrecorded. Handlers' contexts have
@@ -156,7 +156,8 @@ func (p *Pool) run(stop context.Context, untilIdle bool) error {
 }
 
 // drain lets running jobs finish, then cancels them, then abandons them, and waits
-// for their outcomes to be stored.
+// for their outcomes to be stored. Outcomes may use the grace too, so that a short
+// outage does not make finished jobs run again.
 func (m *parts) drain(ctx context.Context, claimsOver <-chan struct{}) {
 	within := func(d time.Duration, await func(context.Context) bool) bool {
 		ctx, cancel := context.WithTimeout(ctx, d)
@@ -166,7 +167,7 @@ func (m *parts) drain(ctx context.Context, claimsOver <-chan struct{}) {
 	finished := within(m.link.Grace, func(ctx context.Context) bool {
 		select {
 		case <-claimsOver:
-			return m.roster.AwaitHandlers(ctx)
+			return m.roster.AwaitOutcomes(ctx)
 		case <-ctx.Done():
 			return false
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -35,6 +34,7 @@ type Link struct {
 
 	handlers   *pgxpool.Pool // for transactional handlers
 	connecting trouble
+	slowLogin  atomic.Pointer[time.Time] // when a login that the server had answered last ran out of time
 
 	wrapped atomic.Bool  // the database's defaults call for store.PlainTx
 	proxied atomic.Bool  // a pooler stands before the server
@@ -61,7 +61,7 @@ func NewLink(app *pgxpool.Pool, s Settings) (*Link, error) {
 	}
 	afterConnect := own.AfterConnect
 	own.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		ctx, cancel := context.WithTimeout(ctx, l.quickTimeout())
+		ctx, cancel := context.WithTimeout(ctx, l.callTimeout())
 		defer cancel()
 		if afterConnect != nil {
 			if err := afterConnect(ctx, conn); err != nil {
@@ -98,40 +98,16 @@ func (l *Link) configure(app *pgxpool.Pool, trust time.Duration) *pgxpool.Config
 		}
 		return false
 	}
-	l.adapt(cfg.ConnConfig)
-	return cfg
-}
-
-// adapt makes a connection find the primary, give up on silence, and end with the link.
-func (l *Link) adapt(cfg *pgx.ConnConfig) {
-	if cfg.ConnectTimeout <= 0 {
-		cfg.ConnectTimeout = l.quickTimeout()
-	}
-	cfg.ConnectTimeout = min(cfg.ConnectTimeout, l.callTimeout()) // a dial into silence holds a slot
-	if cfg.ValidateConnect == nil {
-		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	}
-	dial := cfg.DialFunc
-	cfg.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(l.life, cancel)()
-		conn, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, err
+	given, beforeConnect := cfg.ConnConfig.ConnectTimeout, cfg.BeforeConnect
+	cfg.BeforeConnect = func(ctx context.Context, conn *pgx.ConnConfig) (err error) {
+		conn.ConnectTimeout = given // pgxpool has made it two minutes if there was none
+		if beforeConnect != nil {
+			err = beforeConnect(ctx, conn)
 		}
-		return socket{conn, context.AfterFunc(l.life, func() { _ = conn.Close() })}, nil
+		l.adapt(conn)
+		return err
 	}
-}
-
-type socket struct {
-	net.Conn
-	forget func() bool
-}
-
-func (s socket) Close() error {
-	s.forget()
-	return s.Conn.Close()
+	return cfg
 }
 
 // Close closes every connection, without waiting long for a silent server.

@@ -16,10 +16,6 @@ var errDeaf = errors.New("notifications do not reach this connection")
 // Listen calls wake with each notification's queue until ctx ends, and with ""
 // whenever some may have been missed. It dials direct, if that is not nil.
 func Listen(ctx context.Context, link *Link, direct *pgx.ConnConfig, wake func(queue string)) {
-	if direct != nil {
-		direct = direct.Copy()
-		link.adapt(direct)
-	}
 	t := trouble{what: "listen for jobs (polling meanwhile)", log: link.Log}
 	var deaf bool
 	for {
@@ -44,12 +40,12 @@ func Listen(ctx context.Context, link *Link, direct *pgx.ConnConfig, wake func(q
 }
 
 func listenOnce(ctx context.Context, link *Link, direct *pgx.ConnConfig, t *trouble, wake func(string)) error {
-	setup, cancel := context.WithTimeout(ctx, 2*link.quickTimeout())
-	defer cancel()
-	conn, err := dialListener(setup, link, direct)
+	conn, err := dialListener(ctx, link, direct) // a login has its own deadline
 	if err != nil {
 		return err
 	}
+	setup, cancel := context.WithTimeout(ctx, 2*link.quickTimeout())
+	defer cancel()
 	defer conn.Close(setup) //nolint:errcheck // it is closed either way
 	if err := subscribe(setup, link, conn); err != nil {
 		return err
@@ -72,6 +68,8 @@ func listenOnce(ctx context.Context, link *Link, direct *pgx.ConnConfig, t *trou
 
 func dialListener(ctx context.Context, link *Link, direct *pgx.ConnConfig) (*pgx.Conn, error) {
 	if direct != nil {
+		direct = direct.Copy()
+		link.adapt(direct)
 		return pgx.ConnectConfig(ctx, direct)
 	}
 	conn, err := link.acquire(ctx, link.own)

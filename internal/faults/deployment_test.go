@@ -134,6 +134,16 @@ func TestMigrateOutwaitsTheDatabasesTimeouts(t *testing.T) {
 	assert.NoError(t, s.migrateAgain(s.url(login)))
 }
 
+// With this lease, a silent server is given up on after 1 s.
+func TestPoolOutwaitsSlowLogins(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	slow := s.url(param("post_auth_delay", "2"))
+	w := s.start(spec{URL: slow, ListenURL: slow, Lease: 5 * time.Second})
+	s.awaitState(s.insert(transactional{}), queue.StateCompleted)
+	s.awaitBackend(w, listening)
+}
+
 func TestHandlersThatExhaustTheApplicationsPoolStarveNothing(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

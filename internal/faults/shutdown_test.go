@@ -144,3 +144,22 @@ func TestShutdownWithoutADatabaseEndsAndSaysWhatWasNotRecorded(t *testing.T) {
 		})
 	}
 }
+
+func TestShutdownSpendsItsGraceOnOutcomesToo(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	network := newProxy(t, s.server.Addr())
+	w := s.start(spec{URL: s.url(via(network.addr())), Lease: never, Grace: never})
+	id := s.insert(plain{Deaf: true})
+	w.await(started, id)
+
+	network.refuse()
+	w.open()
+	w.await(ended, id)
+	w.terminate()
+	time.Sleep(5 * time.Second) // all that Run may take once the grace is over
+	network.restore()
+
+	w.stop()
+	s.completesFirstTime(id)
+}
