@@ -44,9 +44,9 @@ type Config struct {
 	// Lease is how long a pool may go unheard before others take its jobs. The
 	// default is 15 s, and the least 1 s. It does not limit how long a job runs.
 	Lease time.Duration
-	// ShutdownGrace is how long running jobs may go on after Run's context ends,
-	// and how long a handler has to return after its timeout or cancellation
-	// before it is abandoned. The default is 20 s.
+	// ShutdownGrace is how long running jobs have to finish and be recorded after
+	// Run's context ends, and how long a handler has to return after its timeout
+	// or cancellation before it is abandoned. The default is 20 s.
 	ShutdownGrace time.Duration
 	// Poll is the longest wait between looks for due jobs, which matters when a
 	// notification is missed. The default is 1 s.

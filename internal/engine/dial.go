@@ -2,9 +2,8 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"net"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,57 +13,78 @@ import (
 // adapt makes one new connection find the primary, give up on silence, and end
 // with the link.
 func (l *Link) adapt(cfg *pgx.ConnConfig) {
-	if cfg.ConnectTimeout <= 0 {
-		cfg.ConnectTimeout = l.loginTimeout()
+	timeout := min(cfg.ConnectTimeout, l.callTimeout()) // a dial into silence holds a slot
+	if timeout <= 0 {
+		timeout = l.patience.allow(time.Now())
 	}
-	cfg.ConnectTimeout = min(cfg.ConnectTimeout, l.callTimeout()) // a dial into silence holds a slot
-	if cfg.ValidateConnect == nil {
-		cfg.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	cfg.ConnectTimeout = timeout
+
+	validate := cfg.ValidateConnect
+	if validate == nil {
+		validate = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
+	cfg.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		err := validate(ctx, conn)
+		if deadline, ok := ctx.Deadline(); ok && err == nil { // pgx gives each host its own
+			l.patience.loggedIn(timeout - time.Until(deadline))
+		}
+		return err
+	}
+
 	dial := cfg.DialFunc
-	cfg.DialFunc = func(login context.Context, network, addr string) (net.Conn, error) {
-		ctx, cancel := context.WithCancel(login)
+	cfg.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(l.life, cancel)()
 		conn, err := dial(ctx, network, addr)
 		if err != nil {
 			return nil, err
 		}
-		return &socket{Conn: conn, link: l, login: login, forget: context.AfterFunc(l.life, func() { _ = conn.Close() })}, nil
+		return socket{conn, context.AfterFunc(l.life, func() { _ = conn.Close() })}, nil
 	}
 }
 
-// loginTimeout is short, so that a silent host is soon passed over. But a server
-// that answers and is only slow would never let such a login through, so for a
-// minute after one has run out of time, logins get as long as any call.
-func (l *Link) loginTimeout() time.Duration {
-	if at := l.slowLogin.Load(); at != nil && time.Since(*at) < time.Minute {
-		return l.callTimeout()
-	}
-	return l.quickTimeout()
-}
-
-// socket is a connection that its link can close, and that reports a slow login.
 type socket struct {
 	net.Conn
-	link     *Link
-	login    context.Context // pgx cancels it once the login is over
-	answered atomic.Bool
-	forget   func() bool
+	forget func() bool
 }
 
-func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
-	if n > 0 {
-		s.answered.Store(true)
-	}
-	return n, err
-}
-
-func (s *socket) Close() error {
-	if s.answered.Load() && errors.Is(s.login.Err(), context.DeadlineExceeded) {
-		s.link.slowLogin.Store(new(time.Now()))
-	}
+func (s socket) Close() error {
 	s.forget()
 	return s.Conn.Close()
+}
+
+// patience decides how long a login may take at each host. The time is short, so
+// that a dead host is passed over well within a lease. But a slow server looks
+// dead until it is waited for, so while no login succeeds, one at a time gets
+// longer; and all do for as long as the successful ones need it.
+type patience struct {
+	short, long time.Duration
+
+	mu     sync.Mutex
+	slow   bool      // the last login to succeed took longer than short
+	longAt time.Time // when to try a long one; zero until a login begins after a success
+}
+
+// allow returns the timeout for a login that begins now.
+func (p *patience) allow(now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.slow:
+		return p.long
+	case p.longAt.IsZero():
+		p.longAt = now.Add(2 * p.short)
+	case !now.Before(p.longAt):
+		p.longAt = now.Add(p.long)
+		return p.long
+	}
+	return p.short
+}
+
+// loggedIn notes a success, and how long the host that gave it took.
+func (p *patience) loggedIn(took time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.slow, p.longAt = took > p.short, time.Time{}
 }

@@ -34,7 +34,7 @@ type Link struct {
 
 	handlers   *pgxpool.Pool // for transactional handlers
 	connecting trouble
-	slowLogin  atomic.Pointer[time.Time] // when a login that the server had answered last ran out of time
+	patience   patience
 
 	wrapped atomic.Bool  // the database's defaults call for store.PlainTx
 	proxied atomic.Bool  // a pooler stands before the server
@@ -47,6 +47,7 @@ type Link struct {
 // NewLink prepares connections like those of app. It dials only on demand.
 func NewLink(app *pgxpool.Pool, s Settings) (*Link, error) {
 	l := &Link{Settings: s, spare: semaphore.NewWeighted(1), connecting: trouble{what: "begin a handler's transaction", log: s.Log}}
+	l.patience = patience{short: s.quickTimeout(), long: s.callTimeout()}
 	l.life, l.sever = context.WithCancel(context.Background())
 
 	var err error

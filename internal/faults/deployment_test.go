@@ -4,6 +4,7 @@ package faults
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -134,10 +135,16 @@ func TestMigrateOutwaitsTheDatabasesTimeouts(t *testing.T) {
 	assert.NoError(t, s.migrateAgain(s.url(login)))
 }
 
-// With this lease, a silent server is given up on after 1 s.
+// With this lease, a silent server is given up on after 1 s. With no password to
+// ask for, this one is just as silent until the login is over.
 func TestPoolOutwaitsSlowLogins(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newSceneWithServer(t)
+	var rules string
+	require.NoError(t, s.db.QueryRow(t.Context(), `show hba_file`).Scan(&rules))
+	require.NoError(t, os.WriteFile(rules, []byte("host all all 127.0.0.1/32 trust\n"), 0o600))
+	s.exec(`select pg_reload_conf()`)
+
 	slow := s.url(param("post_auth_delay", "2"))
 	w := s.start(spec{URL: slow, ListenURL: slow, Lease: 5 * time.Second})
 	s.awaitState(s.insert(transactional{}), queue.StateCompleted)
