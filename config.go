@@ -59,7 +59,7 @@ type Config struct {
 }
 
 // settings checks the parts of c that a pool and a pull share, and fills in defaults.
-func (c Config) settings(p *problems, kinds []string) (s engine.Settings, listen *pgx.ConnConfig) {
+func (c Config) settings(p *problems, kinds []string) (s engine.Settings) {
 	var err error
 	s.Schema, err = store.NewSchema(c.Schema)
 	p.add(err)
@@ -95,9 +95,9 @@ func (c Config) settings(p *problems, kinds []string) (s engine.Settings, listen
 	s.Log = cmp.Or(c.Logger, slog.Default())
 
 	if c.ListenURL != "" {
-		if listen, err = pgx.ParseConfig(c.ListenURL); err != nil {
+		if s.ListenAt, err = pgx.ParseConfig(c.ListenURL); err != nil {
 			p.addf("ListenURL: %w", err)
 		}
 	}
-	return s, listen
+	return s
 }

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
@@ -30,7 +29,6 @@ const (
 type Pool struct {
 	db        *pgxpool.Pool
 	settings  engine.Settings
-	listen    *pgx.ConnConfig
 	worker    worker
 	schedules map[string]store.Schedule
 
@@ -69,7 +67,7 @@ func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 	kinds := slices.AppendSeq([]string{}, maps.Keys(reg.handlers))
 	slices.Sort(kinds)
 	pool := &Pool{db: db, schedules: declare(&p, cfg.Schedules)}
-	pool.settings, pool.listen = cfg.settings(&p, kinds)
+	pool.settings = cfg.settings(&p, kinds)
 	if len(p) > 0 {
 		return nil, fmt.Errorf("queue: new pool:\n%w", errors.Join(p...))
 	}
@@ -137,7 +135,7 @@ func (p *Pool) run(stop context.Context, untilIdle bool) error {
 	start(func() { m.recorder.Run(life) })
 	start(func() { m.roster.Supervise(life) })
 	start(func() { m.janitor.Run(life, stop) })
-	start(func() { engine.Listen(stop, link, p.listen, m.dispatcher.Wake) })
+	start(func() { link.Listen(stop, p.settings.Schema.Channel(), m.dispatcher.Wake) })
 	claimsOver := make(chan struct{})
 	start(func() {
 		defer close(claimsOver)
@@ -200,5 +198,5 @@ func (p *Pool) Health() error {
 	if m == nil {
 		return errors.New("queue: the pool is not running")
 	}
-	return wrap("unhealthy", errors.Join(m.lease.Err(), m.dispatcher.Err(), m.recorder.Err(), m.janitor.Err(), m.link.Err()))
+	return wrap("unhealthy", errors.Join(m.lease.Err(), m.dispatcher.Err(), m.recorder.Err(), m.janitor.Err(), m.link.HandlerErr()))
 }

@@ -66,7 +66,7 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 		p.addf("Max must be from 1 to 5000, not %d", pull.Max)
 	}
 	inherited, _ := ctx.Value(schemaKey{}).(string)
-	settings, listen := Config{
+	settings := Config{
 		Queues: map[string]int{cmp.Or(pull.Queue, h.queue, defaultQueue): min(max(pull.Max, 1), 5000)},
 		Schema: cmp.Or(pull.Schema, inherited), Retention: pull.Retention, Lease: pull.Lease,
 		ListenURL: pull.ListenURL, Logger: pull.Logger,
@@ -85,7 +85,7 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 	b := &pulled[T]{handler: h, fn: fn, caller: ctx, worker: worker{log: slog.New(slog.DiscardHandler)}}
 	ctx = context.WithValue(ctx, schemaKey{}, settings.Schema.Name)
 	if wait {
-		n, err = puller.Await(ctx, listen, b.work)
+		n, err = puller.Await(ctx, b.work)
 	} else {
 		n, _, err = puller.Try(ctx, b.work)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -61,7 +62,7 @@ func (w *Waiter) await(ctx context.Context, s store.Schema, db store.DB, watch *
 		case w.turn <- struct{}{}:
 		}
 		err := w.poll(ctx, s, db)
-		if err == nil || ctx.Err() != nil || store.IsOutage(err) {
+		if err == nil || ctx.Err() != nil || conn.IsOutage(err) {
 			err = nil
 			select {
 			case <-watch.ended:

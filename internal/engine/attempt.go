@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -52,11 +53,11 @@ func (a *Attempt) SetResult(result string) { a.result.Store(&result) }
 func (a *Attempt) SetProgress(ctx context.Context, progress string) error {
 	for {
 		var owned bool
-		err := a.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
+		err := a.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
 			owned, err = a.link.Schema.SetProgress(ctx, conn, a.Job, progress)
 			return err
 		})
-		again := store.IsLockTimeout(err) || store.IsAboutSession(err) && a.Ctx.Err() == nil
+		again := dbconn.IsLockTimeout(err) || dbconn.IsAboutSession(err) && a.Ctx.Err() == nil
 		switch {
 		case err == nil && !owned:
 			return ErrLeaseLost

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -19,7 +20,7 @@ type Dispatcher struct {
 	roster  *Roster
 	lease   *Lease
 	crew    crew
-	trouble trouble
+	trouble *dbconn.FailureLog
 	queues  []*queue
 	byName  map[string]*queue
 	backlog int // of unrecorded outcomes, at which claims stop
@@ -46,7 +47,7 @@ type Dispatcher struct {
 // each job. Work must End the attempt.
 func NewDispatcher(link *Link, roster *Roster, lease *Lease, work func(*Attempt)) *Dispatcher {
 	d := &Dispatcher{
-		link: link, roster: roster, lease: lease, crew: crew{work: work}, trouble: trouble{what: "claim jobs", log: link.Log},
+		link: link, roster: roster, lease: lease, crew: crew{work: work}, trouble: dbconn.NewFailureLog("claim jobs", link.Log),
 		byName: map[string]*queue{}, woken: map[*queue]struct{}{}, backlog: 2000, sightings: make(chan sighting, 1),
 		claimer: store.Claimer{Kinds: link.Member.Kinds, Horizon: link.Poll * 2},
 	}
@@ -98,7 +99,7 @@ func (d *Dispatcher) Run(ctx, stop context.Context, mayIdle func() bool) {
 			d.scout(stop, time.Now())
 			wants, pause := d.plan(time.Now())
 			if len(wants) == 0 {
-				d.trouble.succeeded()
+				d.trouble.Succeeded()
 				wait(stop, pause, d.roster.changed)
 				continue
 			}
@@ -107,11 +108,11 @@ func (d *Dispatcher) Run(ctx, stop context.Context, mayIdle func() bool) {
 		if err != nil {
 			d.doubt = true
 			if stop.Err() == nil {
-				wait(stop, d.trouble.failed(err), nil)
+				wait(stop, d.trouble.Failed(err), nil)
 			}
 			continue
 		}
-		d.trouble.succeeded()
+		d.trouble.Succeeded()
 		if d.lastLook && !slices.ContainsFunc(d.queues, func(q *queue) bool { return q.more }) {
 			return
 		}
@@ -121,14 +122,14 @@ func (d *Dispatcher) Run(ctx, stop context.Context, mayIdle func() bool) {
 // reconcile makes the table agree with the roster after anything that may have
 // lost a reply or a commit. No claim is in flight, since this loop makes them.
 func (d *Dispatcher) reconcile(ctx context.Context, lease int64) error {
-	breaks, settled := d.link.breaks.Load(), true
+	breaks, settled := d.link.Breaks()+d.link.audits.Load(), true
 	switch {
 	case lease != d.claimer.Lease: // a new lease has no jobs
 		d.claimer.Lease, d.claimer.Epoch = lease, 0
 	case d.doubt || breaks != d.reconciled || d.strays && time.Now().After(d.pollAt):
 		d.claimer.Epoch++
 		ids, tokens := d.roster.holdings()
-		err := d.link.do(ctx, d.link.callTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
+		err := d.link.Do(ctx, d.link.LongTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
 			settled, err = d.link.Schema.Reconcile(ctx, conn, lease, d.claimer.Epoch, ids, tokens)
 			return err
 		})
@@ -157,7 +158,7 @@ func (d *Dispatcher) claim(ctx, handlers context.Context, wants []store.Want) er
 			return d.link.Schema.ClaimFair(ctx, conn, d.claimer, w)
 		})
 		switch {
-		case store.IsLockTimeout(err): // a stalled claim elsewhere must not hold up our other queues
+		case dbconn.IsLockTimeout(err): // a stalled claim elsewhere must not hold up our other queues
 			q.more, q.lookAt, d.lastLook = false, time.Now().Add(min(d.link.Poll, time.Second)), false
 		case err != nil:
 			return err
@@ -179,7 +180,7 @@ func (d *Dispatcher) claim(ctx, handlers context.Context, wants []store.Want) er
 
 // start runs a claim, and starts a worker on each job that it returns.
 func (d *Dispatcher) start(ctx, handlers context.Context, statement func(context.Context, store.Conn) (store.Claim, error)) (claim store.Claim, err error) {
-	err = d.link.do(ctx, d.link.callTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
+	err = d.link.Do(ctx, d.link.LongTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
 		claim, err = statement(ctx, conn)
 		return err
 	})
@@ -192,4 +193,4 @@ func (d *Dispatcher) start(ctx, handlers context.Context, statement func(context
 }
 
 // Err says why claims are failing, if they are.
-func (d *Dispatcher) Err() error { return d.trouble.err() }
+func (d *Dispatcher) Err() error { return d.trouble.Err() }

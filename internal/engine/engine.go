@@ -6,10 +6,10 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"sync"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/store"
 )
@@ -23,21 +23,12 @@ var (
 
 // Settings is what the parts of a pool or a pull share.
 type Settings struct {
-	Schema store.Schema
-	Member store.Member
-	Poll   time.Duration
-	Grace  time.Duration // how long a cancelled handler has to return
-	Log    *slog.Logger
-}
-
-// callTimeout bounds a statement that may carry many jobs.
-func (s Settings) callTimeout() time.Duration {
-	return min(max(s.Member.Duration*2/3, 5*time.Second), 30*time.Second)
-}
-
-// quickTimeout bounds a heartbeat, a ping or a dial, so that several fit in a lease.
-func (s Settings) quickTimeout() time.Duration {
-	return min(max(s.Member.Duration/5, time.Second), 10*time.Second)
+	Schema   store.Schema
+	Member   store.Member
+	Poll     time.Duration
+	Grace    time.Duration // how long a cancelled handler has to return
+	Log      *slog.Logger
+	ListenAt *pgx.ConnConfig
 }
 
 // upkeepInterval is the time between heartbeats, and between rounds of upkeep.
@@ -69,49 +60,4 @@ func wait(ctx context.Context, d time.Duration, s signal) bool {
 		}
 	}
 	return ctx.Err() == nil
-}
-
-// trouble follows one loop's run of failures: it spaces the retries, logs the
-// first failure and then one a minute, and answers health checks.
-type trouble struct {
-	what string
-	log  *slog.Logger
-
-	mu       sync.Mutex // guards the rest
-	last     error
-	failures int
-	failedAt time.Time
-	loggedAt time.Time
-	logged   bool // in this run of failures
-}
-
-// failed notes err and returns how long to wait before trying again.
-func (t *trouble) failed(err error) time.Duration {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.last, t.failedAt = err, time.Now()
-	t.failures++
-	if time.Since(t.loggedAt) > time.Minute {
-		t.loggedAt, t.logged = time.Now(), true
-		t.log.Warn("queue: cannot "+t.what+"; will keep trying", "error", err, "failures", t.failures)
-	}
-	return min(10*time.Millisecond<<min(t.failures, 6), 500*time.Millisecond)
-}
-
-func (t *trouble) succeeded() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.logged {
-		t.log.Info("queue: can "+t.what+" again", "failures", t.failures)
-	}
-	t.last, t.failures, t.logged = nil, 0, false
-}
-
-func (t *trouble) err() error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.last == nil {
-		return nil
-	}
-	return fmt.Errorf("cannot %s: %w", t.what, t.last)
 }

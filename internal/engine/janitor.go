@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -17,8 +18,8 @@ type Janitor struct {
 	wake     func(queue string)
 	declared map[string]store.Schedule
 	names    []string // of declared
-	trouble  trouble
-	misfires trouble // of single schedules
+	trouble  *dbconn.FailureLog
+	misfires *dbconn.FailureLog // of single schedules
 	caughtUp atomic.Bool
 
 	prunedTo time.Time
@@ -29,7 +30,7 @@ type Janitor struct {
 func NewJanitor(link *Link, lease *Lease, declared map[string]store.Schedule, wake func(queue string)) *Janitor {
 	return &Janitor{
 		link: link, lease: lease, wake: wake, declared: declared, names: slices.Sorted(maps.Keys(declared)),
-		trouble: trouble{what: "do upkeep", log: link.Log}, misfires: trouble{what: "keep a schedule", log: link.Log},
+		trouble: dbconn.NewFailureLog("do upkeep", link.Log), misfires: dbconn.NewFailureLog("keep a schedule", link.Log),
 	}
 }
 
@@ -43,9 +44,9 @@ func (j *Janitor) Run(ctx, stop context.Context) {
 		}
 		var err error
 		if pause, err = j.round(ctx, lease); err == nil {
-			j.trouble.succeeded()
+			j.trouble.Succeeded()
 		} else if ctx.Err() == nil {
-			pause = j.trouble.failed(err)
+			pause = j.trouble.Failed(err)
 		}
 	}
 }
@@ -56,7 +57,7 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 		j.prunedTo, j.prunedAt = time.Time{}, time.Now()
 	}
 	var upkeep store.Upkeep
-	err := j.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
+	err := j.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
 		upkeep, err = j.link.Schema.Maintain(ctx, conn, lease, j.names, j.prunedTo)
 		return err
 	})
@@ -89,4 +90,4 @@ func (j *Janitor) round(ctx context.Context, lease int64) (time.Duration, error)
 func (j *Janitor) CaughtUp() bool { return j.caughtUp.Load() }
 
 // Err says why upkeep is failing, if it is. One bad schedule does not count.
-func (j *Janitor) Err() error { return j.trouble.err() }
+func (j *Janitor) Err() error { return j.trouble.Err() }

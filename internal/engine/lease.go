@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -19,7 +20,7 @@ const auditEvery = 4
 type Lease struct {
 	link    *Link
 	roster  *Roster
-	trouble trouble
+	trouble *dbconn.FailureLog
 	renewed signal    // raised when a lapsed lease is live again
 	since   time.Time // of the first join, by the database's clock
 
@@ -31,7 +32,7 @@ type Lease struct {
 
 // NewLease returns a lease for the attempts of roster. It is not yet joined.
 func NewLease(link *Link, roster *Roster) *Lease {
-	return &Lease{link: link, roster: roster, renewed: newSignal(), trouble: trouble{what: "renew the lease", log: link.Log}}
+	return &Lease{link: link, roster: roster, renewed: newSignal(), trouble: dbconn.NewFailureLog("renew the lease", link.Log)}
 }
 
 // current returns the lease's id, and whether it is safe to work under it.
@@ -49,15 +50,15 @@ func (l *Lease) Keep(ctx context.Context) {
 		pause = every
 	}
 	for audited := time.Now(); wait(ctx, pause, nil); {
-		if l.link.proxied.Load() && time.Since(audited) > auditEvery*l.link.Member.Duration {
+		if l.link.Proxied() && time.Since(audited) > auditEvery*l.link.Member.Duration {
 			audited = time.Now()
-			l.link.breaks.Add(1)
+			l.link.audits.Add(1)
 		}
 		pause = every
 		if err := l.beat(ctx); err == nil {
-			l.trouble.succeeded()
+			l.trouble.Succeeded()
 		} else if ctx.Err() == nil {
-			pause = min(l.trouble.failed(err), every)
+			pause = min(l.trouble.Failed(err), every)
 		}
 	}
 }
@@ -65,14 +66,14 @@ func (l *Lease) Keep(ctx context.Context) {
 func (l *Lease) beat(ctx context.Context) error {
 	id, _ := l.current()
 	if id == 0 {
-		return l.join(ctx, l.link.do)
+		return l.join(ctx, l.link.Do)
 	}
 	var (
 		cancelled []int64
 		alive     bool
 	)
 	sent, tally := time.Now(), l.roster.takeTally()
-	err := l.link.do(ctx, l.link.quickTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
+	err := l.link.Do(ctx, l.link.ShortTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
 		cancelled, alive, err = l.link.Schema.Heartbeat(ctx, conn, id, tally)
 		return err
 	})
@@ -86,7 +87,7 @@ func (l *Lease) beat(ctx context.Context) error {
 		l.link.Log.Warn("queue: this pool was taken for dead and its jobs were given to others; joining again")
 		l.set(0, time.Time{})
 		l.roster.Interrupt(ErrLeaseLost)
-		return l.join(ctx, l.link.do)
+		return l.join(ctx, l.link.Do)
 	}
 	l.set(id, sent)
 	l.roster.cancel(cancelled)
@@ -95,7 +96,7 @@ func (l *Lease) beat(ctx context.Context) error {
 
 func (l *Lease) join(ctx context.Context, do doer) error {
 	id, sent := rand.Int64()|1, time.Now()
-	err := do(ctx, l.link.quickTimeout(), func(ctx context.Context, conn store.Conn) error {
+	err := do(ctx, l.link.ShortTimeout(), func(ctx context.Context, conn store.Conn) error {
 		since, err := l.link.Schema.Join(ctx, conn, id, l.link.Member, l.since)
 		if err == nil {
 			l.since = since
@@ -127,7 +128,7 @@ func (l *Lease) set(id int64, sent time.Time) {
 
 // Leave gives up the lease, after Keep has returned, and releases any job still
 // under it. It always looks, since nothing rescues a job whose lease is gone.
-func (l *Lease) Leave(ctx context.Context) error { return l.leave(ctx, l.link.do, false) }
+func (l *Lease) Leave(ctx context.Context) error { return l.leave(ctx, l.link.Do, false) }
 
 // leave skips that look if the caller has just seen every job settled.
 func (l *Lease) leave(ctx context.Context, do doer, settled bool) error {
@@ -140,17 +141,17 @@ func (l *Lease) leave(ctx context.Context, do doer, settled bool) error {
 	leave := func(ctx context.Context, conn store.Conn) error {
 		return l.link.Schema.Leave(ctx, conn, id, settled, tally)
 	}
-	if do(ctx, l.link.quickTimeout(), leave) == nil {
+	if do(ctx, l.link.ShortTimeout(), leave) == nil {
 		return nil
 	}
 	// That may only have been a stale connection, or else a failover that lost commits.
 	settled = false
-	return do(ctx, l.link.quickTimeout(), leave)
+	return do(ctx, l.link.ShortTimeout(), leave)
 }
 
 // Err says what is wrong with the lease, if anything.
 func (l *Lease) Err() error {
-	if err := l.trouble.err(); err != nil {
+	if err := l.trouble.Err(); err != nil {
 		return err
 	}
 	if _, live := l.current(); !live {

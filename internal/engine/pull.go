@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -55,17 +56,15 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 	if err != nil {
 		return 0, 0, err
 	}
-	defer release(conn)
+	defer dbconn.Release(conn)
 	do := func(ctx context.Context, timeout time.Duration, fn call) error {
 		if conn.Conn().IsClosed() {
-			return p.link.do(ctx, timeout, fn)
+			return p.link.Do(ctx, timeout, fn)
 		}
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return inPlainTx(ctx, conn, timeout, fn)
+		return dbconn.DoWithOverrides(ctx, conn.Conn(), timeout, fn)
 	}
 
-	err = do(ctx, p.link.callTimeout(), func(ctx context.Context, db store.Conn) (err error) {
+	err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
 		if err = p.tidy(ctx, db); err == nil {
 			next, err = p.link.Schema.Due(ctx, db, p.queue, p.link.Member.Kinds, p.link.Poll)
 		}
@@ -99,7 +98,7 @@ func (p *Puller) tidy(ctx context.Context, db store.Conn) error {
 // of an idle one has no deadline but the caller's, and it may have gone silent.
 func (p *Puller) borrow(ctx context.Context) (*pgxpool.Conn, error) {
 	for {
-		spell, cancel := context.WithTimeout(ctx, p.link.callTimeout())
+		spell, cancel := context.WithTimeout(ctx, p.link.LongTimeout())
 		conn, err := p.app.Acquire(spell)
 		over := spell.Err() != nil
 		cancel()
@@ -175,24 +174,24 @@ func (p *Puller) ifStuck(ctx, call context.Context, giveUp func()) (done func())
 func (p *Puller) claim(ctx, stop context.Context, do doer, lease int64) (claim store.Claim, err error) {
 	claimer := store.Claimer{Lease: lease, Kinds: p.link.Member.Kinds, Horizon: p.link.Poll}
 	want := store.Want{Queue: p.queue, Jobs: p.max, Lanes: new(cursor).plan(time.Now(), false)}
-	err = do(ctx, p.link.callTimeout(), func(ctx context.Context, db store.Conn) (err error) {
+	err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
 		claim, err = p.link.Schema.Claim(ctx, db, claimer, []store.Want{want}, true)
 		return err
 	})
 	for again := len(claim.Fair) > 0; again && err == nil && stop.Err() == nil; again = claim.Cut && len(claim.Jobs) == 0 {
-		err = do(ctx, p.link.callTimeout(), func(ctx context.Context, db store.Conn) (err error) {
+		err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
 			claim, err = p.link.Schema.ClaimFair(ctx, db, claimer, want)
 			return err
 		})
 	}
-	if store.IsLockTimeout(err) { // the queue is busy with another claim
+	if dbconn.IsLockTimeout(err) { // the queue is busy with another claim
 		return store.Claim{}, nil
 	}
 	return claim, err
 }
 
 // Await is like Try, but waits until it has worked at least one job.
-func (p *Puller) Await(ctx context.Context, direct *pgx.ConnConfig, work Work) (int, error) {
+func (p *Puller) Await(ctx context.Context, work Work) (int, error) {
 	n, next, err := p.Try(ctx, work)
 	if n > 0 || err != nil {
 		return n, err
@@ -202,7 +201,7 @@ func (p *Puller) Await(ctx context.Context, direct *pgx.ConnConfig, work Work) (
 	listening, stop := context.WithCancel(ctx)
 	var listener errgroup.Group
 	listener.Go(func() error {
-		Listen(listening, p.link, direct, func(queue string) {
+		p.link.Listen(listening, p.link.Schema.Channel(), func(queue string) {
 			if queue == "" || queue == p.queue {
 				woken.raise()
 			}

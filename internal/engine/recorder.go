@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -26,8 +27,8 @@ type Recorder struct {
 	roster  *Roster
 	lease   *Lease
 	do      doer
-	trouble trouble // of whole batches
-	refused trouble // of single outcomes
+	trouble *dbconn.FailureLog // of whole batches
+	refused *dbconn.FailureLog // of single outcomes
 	pending []*Attempt
 	limit   int // of a batch; halved when one fails, in case its size was why
 }
@@ -35,9 +36,9 @@ type Recorder struct {
 // NewRecorder returns a recorder for the attempts of roster.
 func NewRecorder(link *Link, roster *Roster, lease *Lease) *Recorder {
 	return &Recorder{
-		link: link, roster: roster, lease: lease, do: link.do, limit: maxBatchOutcomes,
-		trouble: trouble{what: "record outcomes", log: link.Log},
-		refused: trouble{what: "record one job's outcome", log: link.Log},
+		link: link, roster: roster, lease: lease, do: link.Do, limit: maxBatchOutcomes,
+		trouble: dbconn.NewFailureLog("record outcomes", link.Log),
+		refused: dbconn.NewFailureLog("record one job's outcome", link.Log),
 	}
 }
 
@@ -73,10 +74,10 @@ func (r *Recorder) step(ctx context.Context) int {
 	case len(batch) > 0:
 		if err := r.store(ctx, batch); err == nil {
 			r.limit = min(2*r.limit, maxBatchOutcomes)
-			r.trouble.succeeded()
+			r.trouble.Succeeded()
 		} else if ctx.Err() == nil {
 			r.limit = max(len(batch)/2, 1)
-			wait(ctx, r.trouble.failed(err), nil)
+			wait(ctx, r.trouble.Failed(err), nil)
 		}
 	case len(r.pending) > 0:
 		wait(ctx, linger, r.roster.toStore)
@@ -122,7 +123,7 @@ func (r *Recorder) store(ctx context.Context, batch []*Attempt) error {
 			return isLocked
 		}))
 		return nil
-	case !store.IsAboutRows(err):
+	case !dbconn.IsAboutRows(err):
 		r.pending = append(r.pending, batch...)
 		return err
 	case len(batch) > 1:
@@ -133,10 +134,10 @@ func (r *Recorder) store(ctx context.Context, batch []*Attempt) error {
 		}
 		return r.store(ctx, second)
 	}
-	if store.IsBadData(err) {
+	if dbconn.IsBadData(err) {
 		simplify(&batch[0].outcome, err)
-	} else if !store.IsLockTimeout(err) {
-		r.refused.failed(err)
+	} else if !dbconn.IsLockTimeout(err) {
+		r.refused.Failed(err)
 	}
 	r.putAside(batch[0])
 	return nil
@@ -165,7 +166,7 @@ func (r *Recorder) write(ctx context.Context, batch []*Attempt) (locked []int64,
 		return nil, nil
 	}
 	lease, _ := r.lease.current()
-	err = r.do(ctx, r.link.callTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
+	err = r.do(ctx, r.link.LongTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
 		if len(strays) > 0 {
 			if err := r.link.Schema.Evict(ctx, conn, strays); err != nil {
 				return err
@@ -202,4 +203,4 @@ func ascii(s string) string {
 }
 
 // Err says why outcomes are not being stored, if they are not.
-func (r *Recorder) Err() error { return r.trouble.err() }
+func (r *Recorder) Err() error { return r.trouble.Err() }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/cron"
 	"github.com/queue/queue/internal/store"
 )
@@ -18,9 +19,9 @@ const onTime = time.Minute
 // is tried again in the next round.
 func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease int64) (changed, delayed bool) {
 	note := func(name string, done bool, err error) {
-		changed, delayed = changed || done, delayed || store.IsLockTimeout(err) || store.IsOutage(err)
-		if err != nil && !store.IsLockTimeout(err) && ctx.Err() == nil {
-			j.misfires.failed(fmt.Errorf("schedule %q: %w", name, err))
+		changed, delayed = changed || done, delayed || dbconn.IsLockTimeout(err) || dbconn.IsOutage(err)
+		if err != nil && !dbconn.IsLockTimeout(err) && ctx.Err() == nil {
+			j.misfires.Failed(fmt.Errorf("schedule %q: %w", name, err))
 		}
 	}
 	for _, name := range upkeep.Schedules.Adopt {
@@ -35,7 +36,7 @@ func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease 
 }
 
 func (j *Janitor) adopt(ctx context.Context, s store.Schedule, lease int64) (stored bool, err error) {
-	err = j.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
+	err = j.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
 		stored, err = PutSchedule(ctx, j.link.Schema, conn, s, lease)
 		return err
 	})
@@ -66,7 +67,7 @@ func (j *Janitor) fire(ctx context.Context, s store.Schedule, now time.Time) (fi
 	if s.CatchUp < 0 {
 		ticks = slices.DeleteFunc(ticks, func(tick time.Time) bool { return now.Sub(tick) > onTime })
 	}
-	err = j.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
+	err = j.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
 		fired, err = j.link.Schema.Fire(ctx, conn, s, ticks, next)
 		return err
 	})

@@ -41,7 +41,7 @@ func (d *Dispatcher) scout(ctx context.Context, now time.Time) {
 		d.scouts.Go(func() error {
 			// A failure shows in the claims too; here it only means that nothing was seen.
 			s.cost = 2 * costlyRescan
-			_ = d.link.doSpare(ctx, func(ctx context.Context, conn store.Conn) (err error) {
+			_ = d.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
 				began := time.Now()
 				s.lanes, err = d.link.Schema.Behind(ctx, conn, q.name, d.link.Member.Kinds, lanes)
 				s.cost = time.Since(began)

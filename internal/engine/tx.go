@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	dbconn "github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -20,14 +20,9 @@ var ErrBlameless = errors.New("the job's transaction could not go ahead")
 // Connect waits, for as long as the attempt lasts, for a connection on which to
 // run a transactional handler. The caller must call done.
 func (a *Attempt) Connect() (conn *pgx.Conn, done func(), err error) {
-	var pooled *pgxpool.Conn
-	for {
-		if pooled, err = a.link.acquire(a.Ctx, a.link.handlers); err == nil {
-			break
-		}
-		if a.Ctx.Err() != nil || !wait(a.Ctx, a.link.connecting.failed(err), nil) {
-			return nil, nil, fmt.Errorf("%w: %w", ErrBlameless, err)
-		}
+	pooled, err := a.link.AcquireForHandler(a.Ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", ErrBlameless, err)
 	}
 
 	var once sync.Once
@@ -41,9 +36,7 @@ func (a *Attempt) Connect() (conn *pgx.Conn, done func(), err error) {
 	}))
 	return pooled.Conn(), func() {
 		once.Do(func() {
-			if release(pooled) || a.readOnly.Load() {
-				a.link.handlers.Reset()
-			}
+			a.link.ReleaseForHandler(pooled, a.readOnly.Load())
 		})
 	}, nil
 }
@@ -56,7 +49,7 @@ func Transact(ctx context.Context, conn *pgx.Conn, attempts []*Attempt, fn func(
 	// The library's own statements get a deadline of their own: a handler that
 	// returns nil just as it is cancelled has still done its work.
 	own := func(step func(context.Context) error) error {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), link.callTimeout())
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), link.LongTimeout())
 		defer cancel()
 		return step(ctx)
 	}
@@ -77,10 +70,10 @@ func Transact(ctx context.Context, conn *pgx.Conn, attempts []*Attempt, fn func(
 		tx, err = conn.BeginTx(ctx, link.Schema.AttemptTx(store.Tag(first.Job), idle))
 		return err
 	}); err != nil {
-		wait(ctx, link.connecting.failed(err), nil) // or the job would come straight back
+		wait(ctx, link.HandlerFailures().Failed(err), nil) // or the job would come straight back
 		return fmt.Errorf("%w: %w", ErrBlameless, err)
 	}
-	link.connecting.succeeded()
+	link.HandlerFailures().Succeeded()
 
 	if err := fn(handlerTx{tx}); err != nil {
 		return err
@@ -102,8 +95,8 @@ func commit(ctx context.Context, tx pgx.Tx, attempts []*Attempt) error {
 	}
 	// The database's statement timeout is for the handler's statements. A pull may
 	// never have dialled, and so does not know whether there is one.
-	if link.wrapped.Load() || link.Member.Pull {
-		if err := store.LiftStatementTimeout(ctx, tx); err != nil {
+	if link.NeedsOverrides() || link.Member.Pull {
+		if err := dbconn.LiftStatementTimeout(ctx, tx); err != nil {
 			return fmt.Errorf("commit the job's transaction: %w", err)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queue/queue"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/conn"
 )
 
 // client is the application in a chaos run. It keeps, in memory, its own account
@@ -82,7 +82,7 @@ func (c *client) transact(fn func(tx pgx.Tx, batch int64) error) error {
 	})
 }
 
-func isOutage(err error) bool { return store.IsOutage(err) || errors.Is(err, pgconn.ErrConnClosed) }
+func isOutage(err error) bool { return conn.IsOutage(err) || errors.Is(err, pgconn.ErrConnClosed) }
 
 // persist repeats fn through an outage.
 func (c *client) persist(fn func() error) error {

@@ -14,6 +14,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/queue/queue/internal/conn"
 )
 
 // DB is the least that pgx and database/sql can both offer. A statement that
@@ -24,10 +26,7 @@ type DB interface {
 }
 
 // Conn is a pgx connection or transaction, for statements that only pools run.
-type Conn interface {
-	DB
-	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
-}
+type Conn = conn.Querier
 
 // Schema names one installation of the queue, and runs statements against it.
 type Schema struct {

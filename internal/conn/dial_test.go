@@ -1,4 +1,4 @@
-package engine
+package conn
 
 import (
 	"testing"
@@ -7,19 +7,19 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-func TestPatience(t *testing.T) {
+func TestLoginTimeout(t *testing.T) {
 	t.Parallel()
 	const short, long = 3 * time.Second, 10 * time.Second
-	allowed := func(p *patience, seconds ...int64) (timeouts []time.Duration) {
+	allowed := func(p *loginTimeout, seconds ...int64) (timeouts []time.Duration) {
 		for _, at := range seconds {
-			timeouts = append(timeouts, p.allow(time.Unix(at, 0)))
+			timeouts = append(timeouts, p.next(time.Unix(at, 0)))
 		}
 		return timeouts
 	}
 
 	t.Run("a dead host before a good one never gets long", func(t *testing.T) {
 		t.Parallel()
-		p := &patience{short: short, long: long}
+		p := &loginTimeout{short: short, long: long}
 		for at := int64(0); at < 60; at += 4 {
 			assert.Equal(t, []time.Duration{short, short, short}, allowed(p, at, at, at+3))
 			p.loggedIn(time.Millisecond)
@@ -27,12 +27,12 @@ func TestPatience(t *testing.T) {
 	})
 	t.Run("while none succeeds, one at a time gets long", func(t *testing.T) {
 		t.Parallel()
-		p := &patience{short: short, long: long}
+		p := &loginTimeout{short: short, long: long}
 		assert.Equal(t, []time.Duration{short, short, long, short, short, long}, allowed(p, 0, 3, 6, 6, 15, 16))
 	})
 	t.Run("all get long until one is quick again", func(t *testing.T) {
 		t.Parallel()
-		p := &patience{short: short, long: long}
+		p := &loginTimeout{short: short, long: long}
 		p.loggedIn(4 * time.Second)
 		assert.Equal(t, []time.Duration{long, long}, allowed(p, 0, 0))
 		p.loggedIn(time.Millisecond)
