@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/queue/queue/internal/steering"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -36,7 +36,7 @@ func Cancel(ctx context.Context, db DB, id int64) error {
 func Retry(ctx context.Context, db DB, id int64) error {
 	var seen State
 	return steer(ctx, db, "retry", store.RetryJobs, id, func(state State) (bool, error) {
-		if state == StateRunning || state == StateCompleted {
+		if !steering.Allows(steering.Retry, state) {
 			return true, fmt.Errorf("%w: it is %s", ErrWrongState, state)
 		}
 		// The first time, it may only just have stopped running.
@@ -49,7 +49,7 @@ func Retry(ctx context.Context, db DB, id int64) error {
 // Delete removes a job for good. A running job is [ErrWrongState].
 func Delete(ctx context.Context, db DB, id int64) error {
 	return steer(ctx, db, "delete", store.DeleteJobs, id, func(state State) (bool, error) {
-		return state == StateRunning, fmt.Errorf("%w: it is running; cancel it first", ErrWrongState)
+		return !steering.Allows(steering.Delete, state), fmt.Errorf("%w: it is %s; cancel it first", ErrWrongState, state)
 	})
 }
 
@@ -74,22 +74,23 @@ func steer(ctx context.Context, db DB, verb string, action store.Action, id int6
 
 // CancelMany cancels the jobs that match, all or none, and returns how many. Like
 // [RetryMany] and [DeleteMany], it passes over jobs that it cannot apply to, and
-// refuses an empty filter.
+// refuses an empty filter. For a list of ids, use [CancelIDs].
 func CancelMany(ctx context.Context, db DB, filter Filter) (int64, error) {
-	return steerMany(ctx, db, "cancel", store.CancelJobs, filter, StateCompleted, StateCancelled)
+	return steerMany(ctx, db, "cancel", store.CancelJobs, steering.Cancel, filter)
 }
 
-// RetryMany is [Retry] for the jobs that match. See [CancelMany].
+// RetryMany is [Retry] for the jobs that match. It takes failed jobs only, unless
+// the filter names states. See [CancelMany].
 func RetryMany(ctx context.Context, db DB, filter Filter) (int64, error) {
-	return steerMany(ctx, db, "retry", store.RetryJobs, filter, StateCompleted, StateRunning)
+	return steerMany(ctx, db, "retry", store.RetryJobs, steering.Retry, filter)
 }
 
 // DeleteMany is [Delete] for the jobs that match. See [CancelMany].
 func DeleteMany(ctx context.Context, db DB, filter Filter) (int64, error) {
-	return steerMany(ctx, db, "delete", store.DeleteJobs, filter, StateRunning)
+	return steerMany(ctx, db, "delete", store.DeleteJobs, steering.Delete, filter)
 }
 
-func steerMany(ctx context.Context, db DB, verb string, action store.Action, filter Filter, except ...State) (int64, error) {
+func steerMany(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, filter Filter) (int64, error) {
 	return query(ctx, db, verb+" many", func(s store.Schema, db store.DB) (int64, error) {
 		f, err := filter.stored()
 		if err != nil {
@@ -98,14 +99,41 @@ func steerMany(ctx context.Context, db DB, verb string, action store.Action, fil
 		if f.IsEmpty() {
 			return 0, errors.New("the filter is empty, which would match every job; to mean that, name the states")
 		}
-		if f.States == nil {
-			for _, state := range States() {
-				f.States = append(f.States, string(state))
-			}
-		}
-		if f.States = slices.DeleteFunc(f.States, func(s string) bool { return slices.Contains(except, State(s)) }); len(f.States) == 0 {
+		if f.States = steering.States(rule, f.States); len(f.States) == 0 {
 			return 0, nil
 		}
+		return s.Steer(ctx, db, action, f)
+	})
+}
+
+// CancelIDs cancels the jobs with these ids, all or none, and returns how many. Like
+// [RetryIDs] and [DeleteIDs], it passes over unknown ids and jobs that it cannot
+// apply to. Given no ids, it changes nothing.
+func CancelIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
+	return steerIDs(ctx, db, "cancel", store.CancelJobs, steering.Cancel, ids)
+}
+
+// RetryIDs is [Retry] for the jobs with these ids, be they failed, cancelled or
+// waiting. See [CancelIDs].
+func RetryIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
+	return steerIDs(ctx, db, "retry", store.RetryJobs, steering.Retry, ids)
+}
+
+// DeleteIDs is [Delete] for the jobs with these ids. See [CancelIDs].
+func DeleteIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
+	return steerIDs(ctx, db, "delete", store.DeleteJobs, steering.Delete, ids)
+}
+
+func steerIDs(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, ids []int64) (int64, error) {
+	return query(ctx, db, verb+" by id", func(s store.Schema, db store.DB) (int64, error) {
+		if len(ids) == 0 {
+			return 0, nil
+		}
+		f, err := Filter{States: steering.States(rule, States())}.stored()
+		if err != nil {
+			return 0, err
+		}
+		f.IDs = ids
 		return s.Steer(ctx, db, action, f)
 	})
 }

@@ -2,9 +2,12 @@ package queue_test
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -92,7 +95,7 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 		filter queue.Filter
 		want   int64
 	}{
-		{queue.DeleteMany, queue.Filter{Queues: []string{"q"}, IDs: []int64{}}, 0},
+		{queue.DeleteMany, queue.Filter{Queues: []string{"q"}, Kinds: []string{}}, 0},
 		{queue.DeleteMany, queue.Filter{Queues: []string{"q"}, States: []queue.State{}}, 0},
 		{queue.CancelMany, queue.Filter{Queues: []string{"default"}}, 3},
 		{queue.CancelMany, queue.Filter{States: []queue.State{queue.StateCompleted}}, 0},
@@ -102,7 +105,7 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 		_, err := step.do(t.Context(), db, queue.Filter{})
 		require.ErrorContains(t, err, "filter is empty")
 		for _, none := range []queue.Filter{
-			{IDs: []int64{}}, {States: []queue.State{}}, {Kinds: []string{}}, {Queues: []string{}}, {Groups: []string{}}, {Errors: []string{}},
+			{States: []queue.State{}}, {Kinds: []string{}}, {Queues: []string{}}, {Groups: []string{}}, {Errors: []string{}},
 		} {
 			n, err := step.do(t.Context(), db, none)
 			require.NoError(t, err)
@@ -115,6 +118,144 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 		assert.Equal(t, step.want, n)
 	}
 	assert.Equal(t, 3, countJobs(t, db))
+}
+
+// jobInEachState returns a database with seven tasks, and their ids by state.
+func jobInEachState(t *testing.T) (*pgxpool.Pool, map[queue.State]int64) {
+	t.Helper()
+	db := queuetest.NewDB(t)
+	g := newGate()
+	startPool(t, db, tasks(g.handle), queue.Config{Logger: silent})
+	ids := map[queue.State]int64{
+		queue.StateReady:     insertJob(t, db, task{}, queue.OnQueue("unworked")),
+		queue.StateScheduled: insertJob(t, db, task{}, queue.Delay(24*time.Hour)),
+		queue.StateCancelled: insertJob(t, db, task{}, queue.Delay(24*time.Hour)),
+	}
+	require.NoError(t, queue.Cancel(t.Context(), db, ids[queue.StateCancelled]))
+	for state, result := range map[queue.State]error{
+		queue.StateCompleted: nil, queue.StateFailed: queue.Permanent(errBoom), queue.StateRetrying: queue.RetryAfter(errBoom, time.Hour),
+	} {
+		ids[state] = insertJob(t, db, task{})
+		g.open <- result
+		awaitState(t, db, ids[state], state)
+	}
+	ids[queue.StateRunning] = insertJob(t, db, task{})
+	awaitState(t, db, ids[queue.StateRunning], queue.StateRunning)
+	require.Len(t, ids, len(queue.States()))
+	return db, ids
+}
+
+func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
+	t.Parallel()
+	db, ids := jobInEachState(t)
+	for name, c := range map[string]struct {
+		many               func(context.Context, queue.DB, queue.Filter) (int64, error)
+		byID               func(context.Context, queue.DB, []int64) (int64, error)
+		spares             []queue.State
+		takenWithoutStates int64
+	}{
+		"cancel": {queue.CancelMany, queue.CancelIDs, []queue.State{"completed", "cancelled"}, 5},
+		"retry":  {queue.RetryMany, queue.RetryIDs, []queue.State{"running", "completed"}, 1},
+		"delete": {queue.DeleteMany, queue.DeleteIDs, []queue.State{"running"}, 6},
+	} {
+		// changed counts what a change takes, and undoes it.
+		changed := func(change func(queue.DB) (int64, error)) int64 {
+			tx := beginTx(t, db)
+			n, err := change(tx)
+			require.NoError(t, err)
+			require.NoError(t, tx.Rollback(t.Context()))
+			return n
+		}
+		byFilter := func(f queue.Filter) int64 {
+			return changed(func(tx queue.DB) (int64, error) { return c.many(t.Context(), tx, f) })
+		}
+		byID := func(ids []int64) int64 {
+			return changed(func(tx queue.DB) (int64, error) { return c.byID(t.Context(), tx, ids) })
+		}
+		assert.Equal(t, c.takenWithoutStates, byFilter(queue.Filter{Kinds: []string{"task"}}), name)
+		assert.Zero(t, byID(nil), name)
+		assert.Zero(t, byID([]int64{}), name)
+		for state, id := range ids {
+			want := int64(1)
+			if slices.Contains(c.spares, state) {
+				want = 0
+			}
+			assert.Equal(t, want, byFilter(queue.Filter{States: []queue.State{state}}), "%s by the state %s", name, state)
+			assert.Equal(t, want, byID([]int64{id, id, -1}), "%s a %s job by id", name, state)
+		}
+	}
+
+	tx := beginTx(t, db)
+	_, err := queue.RetryMany(t.Context(), tx, queue.Filter{Kinds: []string{"task"}})
+	require.NoError(t, err)
+	for was, id := range ids {
+		want := was
+		if was == queue.StateFailed {
+			want = queue.StateReady
+		}
+		assert.Equal(t, want, getJob(t, tx, id).State, "retrying a kind, the job that was %s", was)
+	}
+}
+
+func getIDs(t *testing.T, db queue.DB, ids []int64) (found []int64) {
+	t.Helper()
+	jobs, err := queue.GetIDs(t.Context(), db, ids)
+	require.NoError(t, err)
+	for _, job := range jobs {
+		found = append(found, job.ID)
+	}
+	return found
+}
+
+func TestGetIDs(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := insertTasks(t, db, 4)
+	require.NoError(t, queue.Cancel(t.Context(), db, ids[1]))
+	assert.Empty(t, getIDs(t, db, nil))
+	assert.Empty(t, getIDs(t, db, []int64{}))
+	assert.Equal(t, []int64{ids[1], ids[3], ids[0]}, getIDs(t, db, []int64{ids[1], ids[3], -1, ids[1], ids[0]}))
+
+	var large []int64
+	for range 4 {
+		large = append(large, insertJob(t, db, chore{strings.Repeat("x", 11<<20)}))
+	}
+	assert.Equal(t, large, getIDs(t, db, large), "more bytes than one reply holds")
+}
+
+func listAllIDs(t *testing.T, db queue.DB, filter queue.Filter) (ids []int64) {
+	t.Helper()
+	for job, err := range queue.ListAll(t.Context(), db, filter) {
+		require.NoError(t, err)
+		ids = append(ids, job.ID)
+	}
+	return ids
+}
+
+func TestListAll(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := insertTasks(t, db, 1100)
+	slices.Reverse(ids)
+	assert.Equal(t, ids, listAllIDs(t, db, queue.Filter{}))
+
+	tx := beginTx(t, db)
+	for job, err := range queue.ListAll(t.Context(), tx, queue.Filter{}) {
+		require.NoError(t, err)
+		require.NoError(t, queue.Delete(t.Context(), tx, job.ID), "the loop's body can use the connection")
+		if job.ID == ids[2] {
+			break
+		}
+	}
+	assert.Equal(t, ids[3:], listAllIDs(t, tx, queue.Filter{}))
+
+	var errs []error
+	for job, err := range queue.ListAll(t.Context(), db, queue.Filter{States: []queue.State{"done"}}) {
+		assert.Nil(t, job)
+		errs = append(errs, err)
+	}
+	require.Len(t, errs, 1)
+	require.ErrorContains(t, errs[0], "not a state")
 }
 
 func TestListPagesThroughBothTables(t *testing.T) {

@@ -120,19 +120,13 @@ func ExampleUnique() {
 	}
 }
 
-func ExampleList() {
+func ExampleListAll() {
 	failed := queue.Filter{States: []queue.State{queue.StateFailed}}
-	for page := (queue.Page{}); ; {
-		listing, err := queue.List(ctx, db, failed, page)
+	for job, err := range queue.ListAll(ctx, db, failed) {
 		if err != nil {
 			log.Fatal(err)
 		}
-		for _, job := range listing.Jobs {
-			fmt.Println(job.ID, job.Kind)
-		}
-		if page.Before = listing.Next; page.Before == 0 {
-			break
-		}
+		fmt.Println(job.ID, job.Kind)
 	}
 }
 

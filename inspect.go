@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -20,6 +21,36 @@ var ErrNotFound = errors.New("not found")
 func Get(ctx context.Context, db DB, id int64) (*Info, error) {
 	return query(ctx, db, fmt.Sprintf("get job %d", id), func(s store.Schema, db store.DB) (*Info, error) {
 		return get(ctx, s, db, id)
+	})
+}
+
+// GetIDs returns the jobs with these ids, each once, in the order of the ids. It
+// leaves out unknown ids. Given no ids, it returns no jobs.
+func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
+	return query(ctx, db, "get by id", func(s store.Schema, db store.DB) ([]*Info, error) {
+		if len(ids) == 0 {
+			return nil, nil
+		}
+		// A reply is bounded in bytes, so large jobs can take several.
+		found := make(map[int64]*Info, len(ids))
+		for before := int64(math.MaxInt64); before != 0; {
+			listing, err := list(ctx, s, db, store.Filter{IDs: ids}, before, len(ids))
+			if err != nil {
+				return nil, err
+			}
+			for _, job := range listing.Jobs {
+				found[job.ID] = job
+			}
+			before = listing.Next
+		}
+		jobs := make([]*Info, 0, len(found))
+		for _, id := range ids {
+			if job, ok := found[id]; ok {
+				jobs = append(jobs, job)
+				delete(found, id)
+			}
+		}
+		return jobs, nil
 	})
 }
 
@@ -42,8 +73,9 @@ func infoOf(job *store.Job) (*Info, error) {
 // Filter chooses jobs: those that match every field that is set, and any one
 // value in it. The zero Filter matches all; a slice that is empty but not nil
 // matches none.
+//
+// To choose jobs by id, use [GetIDs], [CancelIDs], [RetryIDs] or [DeleteIDs].
 type Filter struct {
-	IDs    []int64
 	States []State
 	Kinds  []string
 	Queues []string
@@ -59,7 +91,7 @@ type Filter struct {
 
 func (f Filter) stored() (store.Filter, error) {
 	out := store.Filter{
-		IDs: f.IDs, Kinds: f.Kinds, Queues: f.Queues, Groups: f.Groups, Errors: f.Errors,
+		Kinds: f.Kinds, Queues: f.Queues, Groups: f.Groups, Errors: f.Errors,
 		CreatedBefore: f.CreatedBefore, FinishedBefore: f.FinishedBefore,
 	}
 	if f.States != nil {
@@ -109,7 +141,7 @@ type Listing struct {
 // skipped or repeated as others come and go.
 //
 // One call searches a bounded number of jobs, however few of them match. To find
-// every match, go on until [Listing.Next] is 0.
+// every match, go on until [Listing.Next] is 0, or use [ListAll].
 func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error) {
 	return query(ctx, db, "list", func(s store.Schema, db store.DB) (Listing, error) {
 		f, err := filter.stored()
@@ -119,12 +151,41 @@ func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error)
 		if page.Limit < 0 || page.Limit > 10_000 {
 			return Listing{}, fmt.Errorf("the page's Limit must be from 1 to 10000, not %d", page.Limit)
 		}
-		found, err := s.List(ctx, db, f, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
-		out := Listing{Jobs: make([]*Info, len(found.Jobs)), Next: found.Next}
-		for i := range found.Jobs {
-			out.Jobs[i] = new(Info)
-			err = cmp.Or(err, out.Jobs[i].load(&found.Jobs[i]))
-		}
-		return out, err
+		return list(ctx, s, db, f, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
 	})
+}
+
+func list(ctx context.Context, s store.Schema, db store.DB, f store.Filter, before int64, limit int) (Listing, error) {
+	found, err := s.List(ctx, db, f, before, limit)
+	out := Listing{Jobs: make([]*Info, len(found.Jobs)), Next: found.Next}
+	for i := range found.Jobs {
+		out.Jobs[i] = new(Info)
+		err = cmp.Or(err, out.Jobs[i].load(&found.Jobs[i]))
+	}
+	return out, err
+}
+
+// ListAll yields every job that matches, newest first. If a query fails, it yields
+// the error with a nil job, and ends.
+//
+// It reads a page of [List] at a time and leaves no query open in between, so the
+// loop's body may use db and change the jobs.
+func ListAll(ctx context.Context, db DB, filter Filter) iter.Seq2[*Info, error] {
+	return func(yield func(*Info, error) bool) {
+		for page := (Page{Limit: 500}); ; {
+			listing, err := List(ctx, db, filter, page)
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, job := range listing.Jobs {
+				if !yield(job, nil) {
+					return
+				}
+			}
+			if page.Before = listing.Next; page.Before == 0 {
+				return
+			}
+		}
+	}
 }

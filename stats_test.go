@@ -125,7 +125,6 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 		"state":  {queue.Filter{States: []queue.State{"scheduled"}}, []int64{grouped}, false},
 		"group":  {queue.Filter{Groups: []string{"a"}, States: []queue.State{"ready", "scheduled"}}, []int64{grouped}, false},
 		"failed": {queue.Filter{States: []queue.State{"failed"}}, few[:1], false},
-		"ids":    {queue.Filter{IDs: []int64{past, stray}}, []int64{stray, past}, false},
 	} {
 		t.Run("list by "+name, func(t *testing.T) {
 			var got []int64
@@ -140,8 +139,13 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 			}
 			assert.Equal(t, c.want, got)
 			assert.Equal(t, c.steps, calls > 1, "%d calls", calls)
+			assert.Equal(t, c.want, listAllIDs(t, db, c.filter), "ListAll goes on past empty pages")
 		})
 	}
+
+	t.Run("get by ids", func(t *testing.T) {
+		assert.Equal(t, []int64{past, stray}, getIDs(t, db, []int64{past, stray}))
+	})
 
 	t.Run("one unhandled job is found in a backlog", func(t *testing.T) {
 		require.NoError(t, queue.Pause(t.Context(), db, "big"))

@@ -49,7 +49,7 @@ func TestUniqueHoldsWhileTheJobIsUnfinished(t *testing.T) {
 	require.ErrorIs(t, queue.Retry(t.Context(), tx, id), queue.ErrDuplicate)
 	assert.Equal(t, queue.StateCancelled, getJob(t, tx, id).State)
 	require.NoError(t, queue.Cancel(t.Context(), tx, twin))
-	n, err := queue.RetryMany(t.Context(), tx, queue.Filter{Kinds: []string{"task"}})
+	n, err := queue.RetryIDs(t.Context(), tx, []int64{id, twin})
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, n, "of two twins, one comes back")
 	assert.Equal(t, 3, countJobs(t, tx))

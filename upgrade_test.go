@@ -79,7 +79,7 @@ func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 
 	require.NoError(t, queue.Resume(t.Context(), db, "paused"))
 	require.NoError(t, queue.SetLimits(t.Context(), db, "rated", queue.Limits{}))
-	_, err := queue.RetryMany(t.Context(), db, queue.Filter{Kinds: []string{"chore"}})
+	_, err := queue.RetryMany(t.Context(), db, queue.Filter{Kinds: []string{"chore"}, States: queue.States()})
 	require.NoError(t, err)
 	for _, job := range was {
 		awaitState(t, db, job.ID, queue.StateCompleted)

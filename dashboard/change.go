@@ -76,7 +76,7 @@ func (d *dashboard) changeMany(ctx context.Context, req request) (next string, e
 	if err != nil {
 		return "", err
 	}
-	s, err := parseSelection(req.query)
+	s, err := parseTarget(req.query)
 	if err != nil {
 		return "", err
 	}

@@ -3,6 +3,7 @@ package dashboard_test
 import (
 	"bytes"
 	"log/slog"
+	"net/http"
 	"testing"
 	"time"
 
@@ -89,4 +90,18 @@ func TestRetryWithoutAStateLeavesScheduledJobs(t *testing.T) {
 	assert.Contains(t, question.text(), "Failed only")
 	s.submit(question)
 	assert.Equal(t, []queue.State{"ready", "scheduled"}, []queue.State{s.state(failed), s.state(later)})
+}
+
+func TestABlankValueWidensNoChange(t *testing.T) {
+	s := newSite(t)
+	id := s.insert(email{})
+	for _, filter := range []string{"state=ready&kind=", "state=ready&queue=", "state=ready&group=", "queue=default&state=", "state=ready&id="} {
+		assert.Equal(t, http.StatusBadRequest, s.send(http.MethodGet, "?page=confirm&action=delete&"+filter).Code, filter)
+		assert.Equal(t, http.StatusBadRequest, s.send(http.MethodPost, "?action=delete&until=2100-01-01T00:00:00Z&"+filter).Code, filter)
+	}
+	assert.Equal(t, queue.StateReady, s.state(id))
+
+	// The filter form sends its blank fields, and the page that it leads to can still act.
+	question := s.follow(s.get("?page=jobs&queue=default&kind=&group="), "Delete all…")
+	assert.Contains(t, s.submit(question).text(), "Deleted 1 job.")
 }

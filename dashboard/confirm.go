@@ -48,7 +48,7 @@ func (d *dashboard) confirm(ctx context.Context, req request) (view, error) {
 
 // confirmMany fills in data for a selection, and says how many jobs it holds.
 func (d *dashboard) confirmMany(ctx context.Context, req request, data *confirmData) (what string, err error) {
-	if data.selection, err = parseSelection(req.query); err != nil {
+	if data.selection, err = parseTarget(req.query); err != nil {
 		return "", err
 	}
 	filter, err := data.Action.filter(data.selection)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 const (
@@ -41,21 +42,19 @@ func (d *dashboard) jobs(ctx context.Context, req request) (view, error) {
 	}
 	data.Tabs = countStates(data.Queues, s.Queue, columns...)
 
-	// A page that a listing cut short for its bytes must not grow by another such listing.
-	for bytes := 0; ; {
-		listing, err := queue.List(ctx, d.db, s.filter(), queue.Page{Before: data.Next, Limit: pageSize - len(data.Jobs)})
-		if err != nil {
-			return view{}, err
-		}
-		for _, job := range listing.Jobs {
+	listing, err := operator.FillPage(ctx, d.db, s.filter(), queue.Page{Before: data.Next, Limit: pageSize}, func(found []*queue.Info) bool {
+		// A page that a listing cut short for its bytes must not grow by another such listing.
+		bytes := 0
+		for _, job := range found {
 			bytes += len(job.RawPayload)
 		}
-		data.Jobs, data.Next = append(data.Jobs, listing.Jobs...), listing.Next
-		data.Short = data.Next != 0 && len(data.Jobs) < pageSize
-		if !data.Short || bytes > 1<<20 || time.Since(req.began) > searchTime {
-			break
-		}
+		return bytes > 1<<20 || time.Since(req.began) > searchTime
+	})
+	if err != nil {
+		return view{}, err
 	}
+	data.Jobs, data.Next = listing.Jobs, listing.Next
+	data.Short = data.Next != 0 && len(data.Jobs) < pageSize
 	if !s.IsEmpty() && len(data.Jobs) > 0 {
 		data.Actions = actionsFor(s.State)
 	}

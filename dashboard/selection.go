@@ -35,6 +35,18 @@ func parseSelection(q url.Values) (selection, error) {
 	return s, nil
 }
 
+// parseTarget is parseSelection for a change. The filter form sends a blank field to
+// mean "any", but the links to a change leave such a field out. So here a blank is a
+// value that went missing, and to ignore it would change more jobs than were meant.
+func parseTarget(q url.Values) (selection, error) {
+	for _, name := range []string{"state", "queue", "kind", "group"} {
+		if slices.Contains(q[name], "") {
+			return selection{}, refusal{http.StatusBadRequest, "The filter's " + name + " is blank. Give it a value, or leave it out."}
+		}
+	}
+	return parseSelection(q)
+}
+
 // EncodedError spells the message so that it survives a form, which would change its line breaks.
 func (s selection) EncodedError() string {
 	return base64.RawURLEncoding.EncodeToString([]byte(s.Error))

@@ -60,12 +60,9 @@ func canonical[T queue.Payload](t testing.TB, p T) string {
 
 func list(t testing.TB, db queue.DB, filter queue.Filter) (all []*queue.Info) {
 	t.Helper()
-	for page := (queue.Page{Limit: 1000}); ; {
-		listing, err := queue.List(t.Context(), db, filter, page)
+	for job, err := range queue.ListAll(t.Context(), db, filter) {
 		require.NoError(t, err)
-		all = append(all, listing.Jobs...)
-		if page.Before = listing.Next; page.Before == 0 {
-			return all
-		}
+		all = append(all, job)
 	}
+	return all
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
 func (a *app) listCommand() *cobra.Command {
@@ -26,25 +27,15 @@ func (a *app) listCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = a.connected(func(ctx context.Context, db database, _ []string) error {
-		listing, err := await(a, "Listing jobs", func() (queue.Listing, error) { return fillPage(ctx, db.DB, flags.filter(), paging) })
+		listing, err := await(a, "Listing jobs", func() (queue.Listing, error) {
+			return operator.FillPage(ctx, db.DB, flags.filter(), paging, nil)
+		})
 		if err != nil {
 			return err
 		}
 		return a.print(listing, func(p *page) { printJobs(p, listing) })
 	})
 	return cmd
-}
-
-// fillPage goes on where List stops short, as it does when few jobs match.
-func fillPage(ctx context.Context, db queue.DB, filter queue.Filter, paging queue.Page) (queue.Listing, error) {
-	for jobs := []*queue.Info{}; ; {
-		part, err := queue.List(ctx, db, filter, paging)
-		jobs = append(jobs, part.Jobs...)
-		paging = queue.Page{Before: part.Next, Limit: paging.Limit - len(part.Jobs)}
-		if err != nil || part.Next == 0 || paging.Limit == 0 {
-			return queue.Listing{Jobs: jobs, Next: part.Next}, err
-		}
-	}
 }
 
 func printJobs(p *page, listing queue.Listing) {

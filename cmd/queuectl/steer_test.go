@@ -87,3 +87,16 @@ func TestAConfirmedFilterKeepsOlderThan(t *testing.T) {
 	assert.Equal(t, "Deleted 0 jobs.\n", c.ok("jobs", "delete", "--older-than", "1d"))
 	assert.Len(t, c.jobs(), 3)
 }
+
+func TestAnUnsetVariableWidensNoChange(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	c.work(task{Panic: "boom"}, queue.Group("acme"))
+	for _, flag := range []string{"--kind", "--queue", "--group", "--error"} {
+		assert.Equal(t, "Deleted 0 jobs.\n", c.ok("jobs", "delete", "--state", "failed", flag, "", "--yes"), flag)
+	}
+	for _, args := range [][]string{{}, {""}, {"", "--kind", "task"}, {"--kind", "task", "--state", ""}, {"--kind", "task", "--older-than", ""}} {
+		c.fails(exitUsage, append([]string{"jobs", "delete", "--yes"}, args...)...)
+	}
+	assert.Len(t, c.jobs(), 1)
+}

@@ -79,14 +79,14 @@ func TestBatchedWritesDoNotDeadlock(t *testing.T) {
 	for range 3 {
 		steering.Go(func() error {
 			for time.Now().Before(deadline) {
-				var some queue.Filter
+				var some []int64
 				for range 100 {
-					some.IDs = append(some.IDs, ids[rand.IntN(len(ids))])
+					some = append(some, ids[rand.IntN(len(ids))])
 				}
-				if _, err := queue.CancelMany(t.Context(), s.db, some); err != nil {
+				if _, err := queue.CancelIDs(t.Context(), s.db, some); err != nil {
 					return err
 				}
-				if _, err := queue.RetryMany(t.Context(), s.db, some); err != nil {
+				if _, err := queue.RetryIDs(t.Context(), s.db, some); err != nil {
 					return err
 				}
 				time.Sleep(10 * time.Millisecond)

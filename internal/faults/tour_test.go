@@ -199,8 +199,19 @@ func (t tour) steer() {
 	require.NoError(t, queue.Cancel(t.ctx, t.app, running))
 	t.wait(running, queue.StateCancelled)
 
+	ids := []int64{t.insert(plain{}, queue.OnQueue("unworked"))}
+	jobs, err := queue.GetIDs(t.ctx, t.app, ids)
+	require.NoError(t, err)
+	assert.Len(t, jobs, 1)
+	for _, byID := range []func(context.Context, queue.DB, []int64) (int64, error){queue.CancelIDs, queue.RetryIDs, queue.DeleteIDs} {
+		n, err := byID(t.ctx, t.app, ids)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, n)
+	}
+
+	t.insert(plain{}, queue.OnQueue("unworked"), queue.Group(`"a,b"`))
 	filter := queue.Filter{
-		IDs: []int64{t.insert(plain{}, queue.OnQueue("unworked"), queue.Group(`"a,b"`))}, Kinds: []string{"plain"},
+		Kinds:  []string{"plain"},
 		Queues: []string{"unworked"}, Groups: []string{`"a,b"`}, States: queue.States(), CreatedBefore: time.Now().Add(time.Minute),
 	}
 	for _, many := range []func(context.Context, queue.DB, queue.Filter) (int64, error){

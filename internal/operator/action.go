@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/steering"
 )
 
 // Action is a way to steer jobs.
@@ -16,41 +17,23 @@ type Action struct {
 	One        func(context.Context, queue.DB, int64) error
 	Many       func(context.Context, queue.DB, queue.Filter) (int64, error)
 
-	spares  []queue.State // the states that it cannot apply to
-	assumes []queue.State // the states of a filter that names none, if not all the rest
+	rule steering.Rule
 }
 
 // The actions.
 var (
-	Retry = Action{
-		Name: "retry", Past: "Retried", One: queue.Retry, Many: queue.RetryMany,
-		spares:  []queue.State{queue.StateRunning, queue.StateCompleted},
-		assumes: []queue.State{queue.StateFailed}, // or retrying a kind would start next week's jobs now
-	}
-	Cancel = Action{
-		Name: "cancel", Past: "Cancelled", One: queue.Cancel, Many: queue.CancelMany,
-		spares: []queue.State{queue.StateCompleted, queue.StateCancelled},
-	}
-	Delete = Action{
-		Name: "delete", Past: "Deleted", One: queue.Delete, Many: queue.DeleteMany,
-		spares: []queue.State{queue.StateRunning},
-	}
+	Retry  = Action{Name: "retry", Past: "Retried", One: queue.Retry, Many: queue.RetryMany, rule: steering.Retry}
+	Cancel = Action{Name: "cancel", Past: "Cancelled", One: queue.Cancel, Many: queue.CancelMany, rule: steering.Cancel}
+	Delete = Action{Name: "delete", Past: "Deleted", One: queue.Delete, Many: queue.DeleteMany, rule: steering.Delete}
 )
 
-// Spares reports whether the action leaves jobs in this state as they are.
-func (a Action) Spares(state queue.State) bool { return slices.Contains(a.spares, state) }
+// Spares reports whether the action leaves jobs in this state as they are. It is
+// false for "", which stands for no state in particular.
+func (a Action) Spares(state queue.State) bool { return state != "" && !steering.Allows(a.rule, state) }
 
-// States narrows the states asked for to those that the action changes, so that a
-// count to be confirmed is of jobs that will change. Given none, it returns those
-// that the action takes by default.
-func (a Action) States(asked []queue.State) []queue.State {
-	if len(asked) == 0 {
-		asked = a.assumes
-	}
-	return slices.DeleteFunc(queue.States(), func(s queue.State) bool {
-		return a.Spares(s) || len(asked) > 0 && !slices.Contains(asked, s)
-	})
-}
+// States returns the states that Many takes when its filter has these, so that a
+// count to be confirmed is of jobs that will change.
+func (a Action) States(named []queue.State) []queue.State { return steering.States(a.rule, named) }
 
 // Now reads the database's clock, which a job's times come from.
 func Now(ctx context.Context, db queue.DB) (now time.Time, err error) {
