@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 
 	"github.com/jackc/pgx/v5"
@@ -13,21 +12,11 @@ import (
 
 // DB is where a call runs: a [pgx.Tx], a *pgx.Conn or a *pgxpool.Pool as it is,
 // or the result of [SQL] or [InSchema]. Given a transaction, a call takes effect
-// if and when that commits.
+// if and when that commits. No call ends the transaction or changes its settings.
 type DB interface {
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
-
-// SQLHandle is the part of database/sql that [SQL] needs. *sql.Tx, *sql.DB,
-// *sql.Conn, sqlc's DBTX and GORM's ConnPool all have it.
-type SQLHandle interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// SQL adapts database/sql, with any PostgreSQL driver.
-func SQL(handle SQLHandle) DB { return store.Std{Handle: handle} }
 
 // InSchema directs calls to the named schema. Without it they go to the pool's
 // schema when given a handler's context, and otherwise to "queue".

@@ -131,6 +131,12 @@ func (s Schema) Migrate(ctx context.Context, db DB) error {
 		return s.checkNewer(in)
 	}
 	return atomically(ctx, db, func(tx DB) error {
+		restore, err := value[string](ctx, s, tx, `
+			select string_agg(format('set local %s = %L', name, setting), '; ') from pg_settings
+			where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout')`)
+		if err != nil {
+			return err
+		}
 		// Waiting for a rival must not trip the database's default timeouts.
 		if err := s.exec(ctx, tx, fmt.Sprintf(`
 			set local statement_timeout = 0; set local lock_timeout = 0;
@@ -143,13 +149,13 @@ func (s Schema) Migrate(ctx context.Context, db DB) error {
 			return err
 		}
 		if in.Version >= Version {
-			return s.checkNewer(in)
+			return errors.Join(s.checkNewer(in), s.exec(ctx, tx, restore))
 		}
 		statements, err := s.MigrationSQL(in.Version)
 		if err != nil {
 			return err
 		}
-		_, err = tx.Exec(ctx, statements)
+		_, err = tx.Exec(ctx, statements+restore)
 		return err
 	})
 }
