@@ -1,0 +1,2 @@
+-- name: CreatePurchase :exec
+insert into purchases (item) values ($1);
