@@ -52,7 +52,8 @@ type Config struct {
 	// notification is missed. The default is 1 s.
 	Poll time.Duration
 	// ListenURL is a direct address for LISTEN, for when the pool's own is
-	// PgBouncer in transaction mode. Without it such a pool polls.
+	// PgBouncer in transaction mode. Without it such a pool polls. What the URL
+	// leaves out, such as the password, is as in the pool's own connections.
 	ListenURL string
 	// Logger is told of failures. The default is [slog.Default].
 	Logger *slog.Logger

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 
+	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -14,7 +15,12 @@ var ErrSchema = store.ErrVersion
 // at every start: one does the work, in one transaction, and on an up-to-date
 // schema it only reads the version.
 func Migrate(ctx context.Context, db DB) error {
-	return command(ctx, db, "migrate", func(s store.Schema, db store.DB) error { return s.Migrate(ctx, db) })
+	return command(ctx, db, "migrate", func(s store.Schema, db store.DB) error {
+		if err := conn.CheckEncoding(ctx, db); err != nil {
+			return err
+		}
+		return s.Migrate(ctx, db)
+	})
 }
 
 // MigrationSQL returns what [Migrate] would run on a schema ("" for "queue") that

@@ -122,7 +122,7 @@ func (b *pulled[T]) work(conn *pgx.Conn, attempts []*engine.Attempt, watch engin
 		}
 	}
 	for _, jobs := range append(alone, together) {
-		if conn.IsClosed() { // an earlier call broke it, and has reported why
+		if slices.ContainsFunc(attempts, (*engine.Attempt).Discarded) || conn.IsClosed() { // an earlier call made it unfit
 			for _, job := range jobs {
 				job.attempt.End(store.Outcome{Verdict: store.Release})
 			}

@@ -35,7 +35,8 @@ func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error,
 // RegisterTx is like [Register], for a handler whose writes must happen exactly
 // once. What it writes through tx commits together with the job's completion when
 // it returns nil, and is rolled back otherwise. Only the return value decides:
-// tx.Commit and tx.Rollback do nothing.
+// tx.Commit and tx.Rollback do nothing. Once the handler has returned, calls on tx
+// fail with [pgx.ErrTxClosed].
 //
 // The transaction is READ COMMITTED. Its connection is not one of the
 // application's: a pool opens as many more as their MaxConns allows.

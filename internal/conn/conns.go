@@ -38,6 +38,7 @@ type Call func(context.Context, Querier) error
 // but pooled separately, so that neither side can use up the other's.
 type Conns struct {
 	opts Options
+	app  *pgxpool.Pool
 
 	// own has five connections, so that none of its users waits for another:
 	// claims, outcomes, heartbeats, the listener's dial, and whoever holds shared.
@@ -57,7 +58,7 @@ type Conns struct {
 
 // New prepares connections like those of app. It dials only on demand.
 func New(app *pgxpool.Pool, o Options) (*Conns, error) {
-	c := &Conns{opts: o, shared: semaphore.NewWeighted(1), handlerFailures: NewFailureLog("begin a handler's transaction", o.Log)}
+	c := &Conns{opts: o, app: app, shared: semaphore.NewWeighted(1), handlerFailures: NewFailureLog("begin a handler's transaction", o.Log)}
 	c.loginTimeout = loginTimeout{short: c.ShortTimeout(), long: c.LongTimeout()}
 	c.open, c.closeSockets = context.WithCancel(context.Background())
 
@@ -138,10 +139,7 @@ func (c *Conns) DoShared(ctx context.Context, fn Call) error {
 func (c *Conns) ownConfig(app *pgxpool.Pool) *pgxpool.Config {
 	cfg := c.poolConfig(app, math.MaxInt64) // callers of Do retry, which costs less than pings
 	cfg.MaxConns = 5
-	cfg.ConnConfig.OnNotification = nil
-	cfg.ConnConfig.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
-	}
+	useDefaultHandlers(cfg.ConnConfig)
 	afterConnect := cfg.AfterConnect
 	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 		ctx, cancel := context.WithTimeout(ctx, c.LongTimeout())
@@ -155,6 +153,15 @@ func (c *Conns) ownConfig(app *pgxpool.Pool) *pgxpool.Config {
 		return c.prepareSession(ctx, conn)
 	}
 	return cfg
+}
+
+// useDefaultHandlers removes the application's handlers for notifications and for ended
+// contexts. The listener must get the former, and timeouts must not wait for the server.
+func useDefaultHandlers(cfg *pgx.ConnConfig) {
+	cfg.OnNotification = nil
+	cfg.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
+	}
 }
 
 // needsPing is the key in a connection's CustomData that tells acquire to ping it.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -50,15 +51,22 @@ func IsAboutSession(err error) bool {
 // IsOutage reports whether err says that the server cannot be reached just now.
 func IsOutage(err error) bool {
 	if code := SQLState(err); code != "" {
-		return strings.HasPrefix(code, "08") || strings.HasPrefix(code, "57P") || code == "53300"
+		return strings.HasPrefix(code, "08") && !IsRefusedLogin(err) || strings.HasPrefix(code, "57P") || code == "53300"
 	}
 	_, network := errors.AsType[net.Error](err)
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, driver.ErrBadConn)
 }
 
+// poolerRefusal matches the messages with which PgBouncer refuses a login, or passes on
+// the server's refusal. It gives them the code 08P01, as it does its reports of outages.
+var poolerRefusal = regexp.MustCompile(`authentication failed|no such (user|database)|login rejected|SSL required|` +
+	`unsupported startup parameter|wrong password type|(role|database) ".*" does not exist|permission denied for database|` +
+	`is not permitted to log in|pg_hba\.conf`)
+
 // IsRefusedLogin reports whether err is a refusal that waiting cannot mend: wrong
-// credentials, a database that does not exist, or a missing privilege.
+// credentials, a database that does not exist, a missing privilege, or an unfit encoding.
 func IsRefusedLogin(err error) bool {
 	code := SQLState(err)
-	return strings.HasPrefix(code, "28") || code == "3D000" || code == "42501"
+	return strings.HasPrefix(code, "28") || code == "3D000" || code == "42501" ||
+		code == "08P01" && poolerRefusal.MatchString(err.Error()) || errors.Is(err, errEncoding)
 }

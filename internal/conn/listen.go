@@ -4,10 +4,15 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 )
+
+// probeTimeout is how long a probe waits for its notification, and then tries to clean up.
+const probeTimeout = 500 * time.Millisecond
 
 var errNoNotifications = errors.New("notifications do not reach this connection")
 
@@ -50,8 +55,10 @@ func (c *Conns) listenUntilError(ctx context.Context, channel string, failures *
 	}
 	// The session may idle. But an unread notification keeps the server from trimming its
 	// queue of them, so it should drop a client that has stopped reading.
-	if _, err := conn.Exec(setup, `set idle_session_timeout = 0; set tcp_user_timeout = 30000;
-		listen `+pgx.Identifier{channel}.Sanitize()); err != nil {
+	if _, err := conn.Exec(setup, `set idle_session_timeout = 0; set tcp_user_timeout = 30000`); err != nil {
+		return err
+	}
+	if _, err := conn.Exec(setup, "listen "+pgx.Identifier{channel}.Sanitize()); err != nil {
 		return err
 	}
 	failures.Succeeded()
@@ -67,9 +74,7 @@ func (c *Conns) listenUntilError(ctx context.Context, channel string, failures *
 
 func (c *Conns) dialListener(ctx context.Context) (*pgx.Conn, error) {
 	if c.opts.Listen != nil {
-		cfg := c.opts.Listen.Copy()
-		c.configureDial(cfg)
-		return pgx.ConnectConfig(ctx, cfg)
+		return c.dialListenURL(ctx, c.app.Config())
 	}
 	conn, err := c.acquire(ctx, c.own)
 	if err != nil {
@@ -82,25 +87,59 @@ func (c *Conns) dialListener(ctx context.Context) (*pgx.Conn, error) {
 // succeeds but delivers to whichever client has the server session at the time. So
 // behind any pooler, a notification is sent on a throwaway channel first.
 func (c *Conns) probe(ctx context.Context, conn *pgx.Conn) error {
-	var pid uint32
-	err := conn.QueryRow(ctx, `select pg_backend_pid()`, pgx.QueryExecModeSimpleProtocol).Scan(&pid)
-	if err != nil || pid == conn.PgConn().PID() {
+	pid, err := queryText(ctx, conn, `select pg_backend_pid()`)
+	if err != nil || pid == fmt.Sprint(conn.PgConn().PID()) {
 		return err
 	}
-	channel, received := "queue_probe_"+rand.Text(), false
-	if _, err = conn.Exec(ctx, "listen "+pgx.Identifier{channel}.Sanitize()); err == nil {
-		err = c.DoShared(ctx, func(ctx context.Context, other Querier) error {
-			_, err := other.Exec(ctx, `select pg_notify($1, '')`, channel)
-			return err
-		})
+	// The session may still have the channel of an earlier probe that could not remove it.
+	channel := "queue_probe_" + strings.ToLower(rand.Text())
+	pid, err = queryText(ctx, conn, `
+		do $$ declare stale text; begin
+			for stale in select name from pg_listening_channels() name where starts_with(name, 'queue_probe_') loop
+				execute format('unlisten %I', stale);
+			end loop;
+		end $$;
+		listen `+channel+`; select pg_backend_pid()`)
+	if err != nil {
+		return err
 	}
+	defer unlisten(ctx, conn, channel, pid)
+
+	received := false
+	err = c.DoShared(ctx, func(ctx context.Context, other Querier) error {
+		_, err := other.Exec(ctx, `select pg_notify($1, '')`, channel)
+		return err
+	})
 	if err == nil {
-		err = receive(ctx, conn, 500*time.Millisecond, func(string) { received = true })
+		err = receive(ctx, conn, probeTimeout, func(string) { received = true })
 	}
 	if err == nil && !received {
 		return errNoNotifications
 	}
 	return err
+}
+
+// unlisten removes channel from the server session with the given process id, even if
+// ctx has ended. A transaction pooler picks the session, so this may take several tries.
+func unlisten(ctx context.Context, conn *pgx.Conn, channel, pid string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+	defer cancel()
+	for {
+		reached, err := queryText(ctx, conn, `unlisten `+channel+`; select pg_backend_pid()`)
+		if err != nil || reached == pid || !sleep(ctx, 2*time.Millisecond) {
+			return
+		}
+	}
+}
+
+// queryText runs statements in one message, which a pooler sends to one session, and
+// returns the single value that the last of them yields.
+func queryText(ctx context.Context, conn *pgx.Conn, sql string) (string, error) {
+	results, err := conn.PgConn().Exec(ctx, sql).ReadAll()
+	if err != nil {
+		return "", err
+	}
+	return string(results[len(results)-1].Rows[0][0]), nil
 }
 
 // receive passes notifications to wake for the length of d.
@@ -124,8 +163,7 @@ func receive(ctx context.Context, conn *pgx.Conn, d time.Duration, wake func(str
 func (c *Conns) pingPrimary(ctx context.Context, conn *pgx.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, c.ShortTimeout())
 	defer cancel()
-	var readOnly string
-	err := conn.QueryRow(ctx, `show transaction_read_only`, pgx.QueryExecModeSimpleProtocol).Scan(&readOnly)
+	readOnly, err := queryText(ctx, conn, `show transaction_read_only`)
 	if err == nil && readOnly == "on" {
 		return errors.New("the server is read-only")
 	}

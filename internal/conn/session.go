@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,6 +16,16 @@ import (
 // its locks, no other timeout ends it, and a rescuer with another role may not
 // terminate it. Behind a pooler the session is shared, so it is left as it is.
 func (c *Conns) prepareSession(ctx context.Context, conn *pgx.Conn) error {
+	if err := checkConnEncoding(conn); err != nil {
+		return err
+	}
+	// pgx can read times as text only in the ISO style. PgBouncer keeps this setting
+	// for each client, so it does not reach others who share the session.
+	if !strings.HasPrefix(conn.PgConn().ParameterStatus("DateStyle"), "ISO") {
+		if _, err := conn.Exec(ctx, `set datestyle = iso`); err != nil {
+			return err
+		}
+	}
 	var fit bool
 	var pid uint32
 	err := conn.QueryRow(ctx, `
@@ -33,14 +44,17 @@ func (c *Conns) prepareSession(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // DoWithOverrides runs fn on conn, within timeout, in a transaction that overrides the
-// database's default isolation level and timeouts. The session's settings do not
-// change, so conn may be one of the application's.
+// database's default isolation level, timeouts and DateStyle. The session's settings do
+// not change, so conn may be one of the application's.
 func DoWithOverrides(ctx context.Context, conn *pgx.Conn, timeout time.Duration, fn Call) error {
+	if err := checkConnEncoding(conn); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	begin := fmt.Sprintf(`begin isolation level read committed;
 		set local statement_timeout = %[1]d; set local idle_in_transaction_session_timeout = %[1]d;
-		set local tcp_user_timeout = %[1]d;
+		set local tcp_user_timeout = %[1]d; set local datestyle = iso;
 		select set_config('transaction_timeout', '0', true) where current_setting('transaction_timeout', true) <> '0'`,
 		timeout.Milliseconds())
 	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error { return fn(ctx, tx) })

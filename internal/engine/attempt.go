@@ -24,6 +24,7 @@ type Attempt struct {
 	committed atomic.Bool            // the handler's transaction completed the job
 	strayTx   atomic.Bool            // the server may still hold that transaction open
 	readOnly  atomic.Bool            // that transaction found its server read-only
+	discard   atomic.Bool            // the handler may still reach its connection
 	onAbandon atomic.Pointer[func()] // frees what a stuck handler holds
 
 	// The roster's mutex guards these.

@@ -56,9 +56,14 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 	if err != nil {
 		return 0, 0, err
 	}
-	defer dbconn.Release(conn)
+	discarded := false
+	defer func() {
+		if !discarded {
+			dbconn.Release(conn)
+		}
+	}()
 	do := func(ctx context.Context, timeout time.Duration, fn call) error {
-		if conn.Conn().IsClosed() {
+		if discarded || conn.Conn().IsClosed() {
 			return p.link.Do(ctx, timeout, fn)
 		}
 		return dbconn.DoWithOverrides(ctx, conn.Conn(), timeout, fn)
@@ -73,7 +78,12 @@ func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration,
 	if err != nil || next > 0 {
 		return 0, next, err
 	}
-	claim, err := p.batch(ctx, do, conn.Conn(), work)
+	claim, err := p.batch(ctx, do, conn.Conn(), func(c *pgx.Conn, attempts []*Attempt, watch Watch) {
+		work(c, attempts, watch)
+		if discarded = slices.ContainsFunc(attempts, (*Attempt).Discarded); discarded {
+			dbconn.Discard(conn)
+		}
+	})
 	if next = p.link.Poll; !claim.Next.IsZero() {
 		next = claim.Next.Sub(claim.Now)
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,17 +27,19 @@ func (a *Attempt) Connect() (conn *pgx.Conn, done func(), err error) {
 	}
 
 	var once sync.Once
-	socket := pooled.Conn().PgConn().Conn()
 	a.onAbandon.Store(new(func() {
 		once.Do(func() {
 			a.strayTx.Store(true)
-			pooled.Hijack()
-			_ = socket.Close() // the one thing that is safe while the handler may be using it
+			dbconn.Discard(pooled)
 		})
 	}))
 	return pooled.Conn(), func() {
 		once.Do(func() {
-			a.link.ReleaseForHandler(pooled, a.readOnly.Load())
+			if a.discard.Load() {
+				dbconn.Discard(pooled)
+			} else {
+				a.link.ReleaseForHandler(pooled, a.readOnly.Load())
+			}
 		})
 	}, nil
 }
@@ -59,9 +62,15 @@ func Transact(ctx context.Context, conn *pgx.Conn, attempts []*Attempt, fn func(
 	}
 
 	var tx pgx.Tx
+	var given *dbconn.HandlerTx
 	defer func() {
+		if given != nil && !given.Revoke() {
+			first.discard.Store(true)
+			first.strayTx.Store(!first.committed.Load())
+			return
+		}
 		if !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
-			_ = own(func(ctx context.Context) error { return store.Rollback(ctx, conn) }) // a failure closes conn
+			_ = own(func(ctx context.Context) error { return dbconn.Rollback(ctx, conn) }) // a failure closes conn
 		}
 		first.strayTx.Store(conn.IsClosed())
 		first.readOnly.Store(store.SQLState(err) == "25006")
@@ -75,7 +84,10 @@ func Transact(ctx context.Context, conn *pgx.Conn, attempts []*Attempt, fn func(
 	}
 	link.HandlerFailures().Succeeded()
 
-	if err := fn(handlerTx{tx}); err != nil {
+	given = dbconn.NewHandlerTx(tx)
+	err = fn(given)
+	given.Revoke()
+	if err = cmp.Or(err, given.Err()); err != nil {
 		return err
 	}
 	switch conn.PgConn().TxStatus() {
@@ -125,9 +137,5 @@ func commit(ctx context.Context, tx pgx.Tx, attempts []*Attempt) error {
 	return nil
 }
 
-// handlerTx leaves the end of the transaction to the handler's return value, so
-// that a habitual Commit or deferred Rollback does no harm.
-type handlerTx struct{ pgx.Tx }
-
-func (handlerTx) Commit(context.Context) error   { return nil }
-func (handlerTx) Rollback(context.Context) error { return nil }
+// Discarded reports whether the attempt's connection must not be used again.
+func (a *Attempt) Discarded() bool { return a.discard.Load() }

@@ -38,6 +38,33 @@ func (s *scene) migrateAgain(url string) error {
 	return queue.Migrate(s.t.Context(), conn)
 }
 
+func TestEverythingWorksInASQLASCIIDatabase(t *testing.T) {
+	t.Parallel()
+	for _, client := range []string{"SQL_ASCII", "UTF8"} {
+		t.Run(client, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t)
+			s.name += "_ascii"
+			s.exec(fmt.Sprintf(`create database %s template template0 encoding 'SQL_ASCII' locale 'C'`, s.name))
+			s.connect()
+			s.exec(`create table effect (job bigint not null, claimed bigint not null)`)
+			s.tour(s.url(param("client_encoding", client)), 0)
+		})
+	}
+}
+
+func TestEverythingWorksWithAnotherDateStyle(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []string{"exec", "simple_protocol"} {
+		t.Run(mode, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t)
+			s.exec(fmt.Sprintf(`alter database %s set datestyle = 'SQL, DMY'`, s.name))
+			s.tour(s.url(queryMode(mode)), 0)
+		})
+	}
+}
+
 func TestRoleWithNoDDLRights(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

@@ -3,8 +3,10 @@
 package faults
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/url"
@@ -15,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -22,7 +26,8 @@ import (
 )
 
 // pgbouncer puts PgBouncer, in transaction mode, before the scene's server.
-func (s *scene) pgbouncer() urlOption {
+// Settings are lines for the end of its configuration, and replace what they repeat.
+func (s *scene) pgbouncer(settings ...string) urlOption {
 	t := s.t
 	t.Helper()
 	program, err := exec.LookPath("pgbouncer")
@@ -55,7 +60,7 @@ default_pool_size = 8
 ; Each transaction is likely to get another session than the last.
 server_round_robin = 1
 %s
-`, s.name, server.Hostname(), server.Port(), password, port, account), 0o600))
+`, s.name, server.Hostname(), server.Port(), password, port, strings.Join(append([]string{account}, settings...), "\n")), 0o600))
 		if runPgbouncer(t, program, config) {
 			return via(net.JoinHostPort("127.0.0.1", port))
 		}
@@ -137,4 +142,131 @@ func TestPoolBehindPgBouncerIsWokenThroughListenURL(t *testing.T) {
 	s.completesFirstTime(s.insert(plain{}))
 	w.stop()
 	s.awaitNoBackend(w, listening)
+}
+
+// openPool returns an application's pool that is closed when the test ends.
+func (s *scene) openPool(opts ...urlOption) *pgxpool.Pool {
+	db, err := pgxpool.New(s.t.Context(), s.url(opts...))
+	require.NoError(s.t, err)
+	s.t.Cleanup(db.Close)
+	return db
+}
+
+func newPlainPool(t *testing.T, db *pgxpool.Pool) *queue.Pool {
+	reg := queue.NewRegistry()
+	queue.Register(reg, func(context.Context, *queue.Job[plain]) error { return nil })
+	pool, err := queue.NewPool(db, reg, queue.Config{Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	require.NoError(t, err)
+	return pool
+}
+
+func TestLoginThatPgBouncerRefusesIsAnError(t *testing.T) {
+	t.Parallel()
+	as := func(user, password string) urlOption {
+		return func(u *url.URL) { u.User = url.UserPassword(user, password) }
+	}
+	to := func(database string) urlOption { return func(u *url.URL) { u.Path = database } }
+	for name, c := range map[string]struct {
+		auth   string
+		change urlOption
+		want   string
+	}{
+		"wrong password, md5":   {"md5", as("app", "wrong"), "authentication failed"},
+		"wrong password, scram": {"scram-sha-256", as("app", "wrong"), "authentication failed"},
+		"unknown user":          {"scram-sha-256", as("nobody", "secret"), "authentication failed"},
+		"unknown database":      {"md5", to("unknown"), "no such database"},
+		"unknown parameter":     {"md5", param("work_mem", "8MB"), "unsupported startup parameter"},
+		"PgBouncer's password":  {"md5", to("stale"), "authentication failed"},
+		"dropped database":      {"md5", to("dropped"), "does not exist"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newScene(t)
+			server, err := url.Parse(s.server.URL())
+			require.NoError(t, err)
+			password, _ := server.User.Password()
+			target := fmt.Sprintf("host=%s port=%s user=postgres", server.Hostname(), server.Port())
+			users, err := os.CreateTemp("", "pgbouncer-users") // PgBouncer's account cannot enter t.TempDir
+			require.NoError(t, err)
+			t.Cleanup(func() { assert.NoError(t, os.Remove(users.Name())) })
+			_, err = users.WriteString(`"app" "secret"` + "\n")
+			require.NoError(t, errors.Join(err, users.Chmod(0o644), users.Close()))
+			pooler := s.pgbouncer("auth_type = "+c.auth, "auth_file = "+users.Name(), "server_login_retry = 0",
+				"[databases]", "stale = "+target+" dbname="+s.name+" password=wrong", "dropped = "+target+" password="+password)
+			require.NoError(t, s.openPool(pooler, as("app", "secret")).Ping(t.Context()))
+
+			db := s.openPool(pooler, queryMode("exec"), as("app", "secret"), c.change)
+			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			defer cancel()
+			assert.ErrorContains(t, newPlainPool(t, db).Run(ctx), c.want)
+			_, err = queue.NewWaiter(db).Wait(ctx, 1)
+			assert.ErrorContains(t, err, c.want)
+			assert.NoError(t, ctx.Err(), "neither kept trying")
+		})
+	}
+}
+
+// onEverySession holds all of PgBouncer's server sessions at once, and runs a query on each.
+func (s *scene) onEverySession(pooler urlOption, query string) (values []string) {
+	db := s.openPool(pooler, queryMode("exec"), param("pool_max_conns", "8"))
+	for range 8 {
+		tx, err := db.Begin(s.t.Context())
+		require.NoError(s.t, err)
+		defer tx.Rollback(s.t.Context()) //nolint:errcheck // it only read
+		rows, _ := tx.Query(s.t.Context(), query)
+		found, err := pgx.CollectRows(rows, pgx.RowTo[string])
+		require.NoError(s.t, err)
+		values = append(values, found...)
+	}
+	return values
+}
+
+func TestProbesLeaveNoChannelOnPgBouncersSessions(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	pooler := s.pgbouncer()
+	require.Empty(t, s.onEverySession(pooler, `select pg_listening_channels()`))
+	for range 3 {
+		w := s.start(spec{URL: s.url(pooler, queryMode("exec"))})
+		eventually(t, "the pool has probed", func() bool { return strings.Contains(w.log(), "set ListenURL") })
+		w.stop()
+	}
+	assert.Empty(t, s.onEverySession(pooler, `select pg_listening_channels()`))
+}
+
+func TestProbeRemovesTheChannelsThatOthersLeft(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	pooler := s.pgbouncer("default_pool_size = 1")
+	db := s.openPool(pooler, queryMode("exec"))
+	_, err := db.Exec(t.Context(), `listen "queue_probe_OLD"; listen application`)
+	require.NoError(t, err)
+	w := s.start(spec{URL: s.url(pooler, queryMode("exec"))})
+	eventually(t, "the pool has probed", func() bool { return strings.Contains(w.log(), "set ListenURL") })
+
+	var channels string
+	require.NoError(t, db.QueryRow(t.Context(), `select string_agg(name, ' ') from pg_listening_channels() name`).Scan(&channels))
+	assert.Equal(t, "application", channels)
+}
+
+func TestPoolBehindPgBouncerInSessionModeIsWoken(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	w := s.start(spec{URL: s.url(s.pgbouncer("pool_mode = session")), Poll: never})
+	s.awaitBackend(w, listening)
+	time.Sleep(1500 * time.Millisecond) // for the looks that follow a wake-up
+	s.completesFirstTime(s.insert(plain{}))
+}
+
+func TestPoolsDateStyleDoesNotReachPgBouncersOtherClients(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	s.exec(fmt.Sprintf(`alter database %s set datestyle = 'SQL, DMY'`, s.name))
+	pooler := s.pgbouncer()
+	id := s.insert(plain{})
+	require.NoError(t, newPlainPool(t, s.openPool(pooler, queryMode("exec"))).RunUntilIdle(t.Context()))
+	s.completesFirstTime(id)
+	for _, style := range s.onEverySession(pooler, `show datestyle`) {
+		assert.Equal(t, "SQL, DMY", style)
+	}
 }

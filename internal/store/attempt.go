@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -43,12 +42,4 @@ func (s Schema) CompleteInTx(ctx context.Context, tx DB, outcomes []Outcome, kee
 // still owns the job.
 func (s Schema) SetProgress(ctx context.Context, db DB, job *Job, progress string) (bool, error) {
 	return value[bool](ctx, s, db, `select @.set_progress($1, $2, $3)`, job.ID, job.Token, progress)
-}
-
-// Rollback ends whatever transaction conn is in, or else closes conn.
-func Rollback(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := conn.Exec(ctx, "rollback"); err != nil {
-		return errors.Join(err, conn.Close(ctx))
-	}
-	return nil
 }
