@@ -11,8 +11,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testdb"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -93,4 +96,75 @@ func TestPayloadThatNoLongerDecodesFailsAlone(t *testing.T) {
 	awaitCount(t, db, queue.StateCompleted, 6)
 	assert.Contains(t, awaitState(t, db, bad, queue.StateRetrying).Errors[0].Message, ".N")
 	assert.Contains(t, awaitState(t, db, null, queue.StateRetrying).Errors[0].Message, "null")
+}
+
+// carrier is a payload with one field of any type.
+type carrier[T any] struct{ Value T }
+
+func (carrier[T]) Kind() string { return "carrier" }
+
+// centsFromDollars has no marshaler to undo what its unmarshaler does.
+type centsFromDollars int64
+
+func (c *centsFromDollars) UnmarshalJSON(data []byte) error {
+	dollars, err := strconv.ParseFloat(string(data), 64)
+	*c = centsFromDollars(math.Round(dollars * 100))
+	return err
+}
+
+func TestPayloadThatItsUnmarshalerWouldChangeIsRefused(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	_, err := queue.Insert(t.Context(), db, carrier[centsFromDollars]{1999})
+	require.ErrorContains(t, err, "field Value: queue_test.centsFromDollars would not come back")
+	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.jobs`))
+}
+
+func TestDecodedProtobufMessageArrivesEqual(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	wire, err := proto.Marshal(timestamppb.Now())
+	require.NoError(t, err)
+	var sent, got *timestamppb.Timestamp = new(timestamppb.Timestamp), nil
+	require.NoError(t, proto.Unmarshal(wire, sent))
+	insertJob(t, db, carrier[*timestamppb.Timestamp]{sent})
+
+	reg := queue.NewRegistry()
+	queue.Register(reg, func(_ context.Context, job *queue.Job[carrier[*timestamppb.Timestamp]]) error {
+		got = job.Payload.Value
+		return nil
+	})
+	queuetest.WorkAll(t, db, reg)
+	assert.True(t, proto.Equal(sent, got), "sent %v, got %v", sent, got)
+}
+
+func TestJSONNestsUpTo9000Levels(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	nested := func(depth int) json.RawMessage { return json.RawMessage(testdb.NestedJSON(depth)) }
+	const refusal = "nests deeper than the limit of 9000 levels"
+	tooDeep := []int{9001, 10_001, 10_002}
+	for _, depth := range tooDeep {
+		for _, p := range []queue.Payload{queue.Raw("carrier", nested(depth)), carrier[json.RawMessage]{nested(depth - 1)}} {
+			_, err := queue.Insert(t.Context(), db, p)
+			require.ErrorContains(t, err, refusal)
+			_, err = queue.InsertMany(t.Context(), db, []queue.Payload{task{}, p})
+			require.ErrorContains(t, err, refusal)
+		}
+	}
+	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.jobs`))
+
+	id := insertJob(t, db, carrier[json.RawMessage]{nested(8999)})
+	reg := queue.NewRegistry()
+	queue.Register(reg, func(ctx context.Context, job *queue.Job[carrier[json.RawMessage]]) error {
+		assert.Equal(t, nested(8999), job.Payload.Value)
+		for _, depth := range tooDeep {
+			assert.ErrorContains(t, job.SetProgress(ctx, nested(depth)), refusal)
+			assert.ErrorContains(t, job.SetResult(nested(depth)), refusal)
+		}
+		assert.NoError(t, job.SetProgress(ctx, nested(9000)))
+		return job.SetResult(nested(9000))
+	})
+	queuetest.WorkAll(t, db, reg)
+	assert.Equal(t, nested(9000), getJob(t, db, id).Result)
 }

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -36,7 +37,7 @@ func Marshal(v any) ([]byte, error) {
 		}
 	}
 	// A marshaler's output can add levels that the walk does not see.
-	if len(data) > 2*maxDepth && bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxDepth && !json.Valid(data) {
+	if NestsDeeper(data, MaxDepth) {
 		return nil, errTooDeep
 	}
 	return data, err
@@ -87,6 +88,10 @@ func encode(v reflect.Value) (_ []byte, err error) {
 	enc := json.NewEncoder(&buf)
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(v.Interface()); err != nil {
+		// The encoder checks a marshaler's output, and reports its own limit as a syntax error.
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok && strings.HasSuffix(syntax.Error(), "exceeded max depth") {
+			return nil, errTooDeep
+		}
 		return nil, err
 	}
 	return buf.Bytes()[:buf.Len()-1], nil

@@ -102,7 +102,7 @@ func TestMarshalKeeps(t *testing.T) {
 		"embedded unexported":     {struct{ base }{base{1}}, `{"ID":1}`},
 		"lone embedded marshaler": {stamp{day}, `"2030-01-02T00:00:00Z"`},
 		"own marshaler":           {ownPair[int]{day, 1}, `["2030-01-02T00:00:00Z",1]`},
-		"deepest nesting":         {chain(10000), strings.Repeat(`{"Next":`, 10000) + "null" + strings.Repeat("}", 10000)},
+		"deepest nesting":         {chain(9000), strings.Repeat(`{"Next":`, 9000) + "null" + strings.Repeat("}", 9000)},
 		"ignored and omitted": {struct {
 			_ int
 			c chan int `json:"-"`
@@ -179,7 +179,7 @@ func TestRefusedValues(t *testing.T) {
 	ring.Next = ring
 	var self any
 	self = &self
-	deep := json.RawMessage(strings.Repeat("[", 10000) + strings.Repeat("]", 10000))
+	deep := json.RawMessage(strings.Repeat("[", 9000) + strings.Repeat("]", 9000))
 	for name, tc := range map[string]struct {
 		v    any
 		want string
@@ -202,7 +202,7 @@ func TestRefusedValues(t *testing.T) {
 		"panic":             {box[panicky]{}, "field V: panic in a marshaling method: boom"},
 		"cycle":             {ring, "…: holds a cycle"},
 		"pointer cycle":     {self, "holds a cycle"},
-		"too deep":          {chain(10001), "nests deeper"},
+		"too deep":          {chain(9001), "nests deeper"},
 		"too deep with raw": {box[json.RawMessage]{deep}, "nests deeper"},
 	} {
 		t.Run(name, func(t *testing.T) {

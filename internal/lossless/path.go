@@ -23,7 +23,7 @@ func at(step string, err error) error {
 	if inner, ok := err.(*pathError); ok { //nolint:errorlint // A wrapped one belongs to another payload.
 		step, err = step+inner.path, inner.err
 	}
-	const longest = 200 // a cycle's path has 10,000 steps
+	const longest = 200 // a cycle's path has thousands of steps
 	if len(step) > longest {
 		step = strings.ToValidUTF8(step[:longest], "") + "…"
 	}

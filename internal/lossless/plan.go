@@ -12,19 +12,20 @@ import (
 
 // A plan says what is left to check in each value of one type.
 type plan struct {
-	err    error   // why the type is refused
-	safe   bool    // nothing can go wrong that the encoder's result does not show
-	custom bool    // a marshaler encodes it
-	oneWay bool    // and no unmarshaler matches that
-	elem   *plan   // of a pointer, slice, array or map
-	fields []field // of a struct, with embedded structs flattened
+	err      error   // why the type is refused
+	safe     bool    // nothing can go wrong that the encoder's result does not show
+	methods  methods // that encode and decode it
+	textKeys bool    // it is a map whose keys are decoded by a method
+	elem     *plan   // of a pointer, slice, array or map
+	fields   []field // of a struct, with embedded structs flattened
 }
 
 type field struct {
 	path  string
 	index []int
 	omit  bool  // left out when zero
-	plan  *plan // nil for an unexported field, which must be zero
+	plan  *plan // nil for an unexported field, which must be empty
+	lost  error // what to say of an unexported field that is not empty
 }
 
 // A root holds the plans for one payload type, whose package they depend on.
@@ -76,19 +77,20 @@ func (b planner) plan(t reflect.Type, addressable bool) *plan {
 	}
 	p := &plan{}
 	b.seen[use{t, addressable}] = p
-	if p.custom, p.oneWay, p.err = checkMethods(t, addressable); p.custom || p.err != nil {
-		p.safe = !p.oneWay
+	if p.methods, p.err = checkMethods(t, addressable); p.methods.hasMarshaler() || p.err != nil {
+		p.safe = !p.methods.needsRoundTrip()
 		return p
 	}
 	switch k := t.Kind(); {
 	case k == reflect.Struct:
 		p.err = b.addFields(p, t, field{}, addressable, map[string]string{}, nil)
 		p.safe = !slices.ContainsFunc(p.fields, func(f field) bool { return f.plan == nil || !f.plan.safe })
-	case k == reflect.Map && !keySurvives(t.Key()):
-		p.err = fmt.Errorf("map key %s would not come back; use a string, an integer, or a type with MarshalText (value receiver) and UnmarshalText", t.Key())
+	case k == reflect.Map && checkKeyType(t.Key()) != nil:
+		p.err = checkKeyType(t.Key())
 	case hasElem(t):
 		p.elem = b.plan(t.Elem(), k == reflect.Pointer || k == reflect.Slice || k == reflect.Array && addressable)
-		p.safe, p.err = p.elem.safe, p.elem.err
+		p.textKeys = k == reflect.Map && firstOf(t.Key(), unmarshalText) != nil
+		p.safe, p.err = p.elem.safe && !p.textKeys, p.elem.err
 		if p.err != nil && k != reflect.Pointer {
 			p.err = at("[]", p.err)
 		}
@@ -97,6 +99,7 @@ func (b planner) plan(t reflect.Type, addressable bool) *plan {
 	default:
 		p.safe = k != reflect.Interface
 	}
+	p.safe = p.safe && !p.methods.needsRoundTrip()
 	return p
 }
 
@@ -109,7 +112,7 @@ func (b planner) addFields(p *plan, t reflect.Type, parent field, addressable bo
 		return at(parent.path, errors.New("embeds itself and would be lost; give the field a name"))
 	}
 	for sf := range t.Fields() {
-		if ignored(sf) {
+		if ignored(sf) || isProtoCache(t, sf) {
 			continue
 		}
 		f := field{path: parent.path + "." + sf.Name, index: slices.Concat(parent.index, sf.Index)}
@@ -138,8 +141,12 @@ func (b planner) addFields(p *plan, t reflect.Type, parent field, addressable bo
 			if f.omit, f.plan = omit, b.plan(sf.Type, addressable); f.plan.err != nil {
 				return at(f.path, f.plan.err)
 			}
+		case isProtoMessage(t):
+			f.lost = errProtoHidden
 		case own:
 			return at(f.path, errUnexported)
+		default:
+			f.lost = errUnexported
 		}
 		p.fields = append(p.fields, f)
 	}
