@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/operator"
 )
 
@@ -19,6 +20,17 @@ import (
 type shown struct {
 	*queue.Info
 	Waiting []queue.Finding `json:"waiting,omitempty"`
+}
+
+// MarshalJSON adds "waiting" to the job's object. The method that shown would
+// inherit from Info leaves it out.
+func (job shown) MarshalJSON() ([]byte, error) {
+	info, err := job.Info.MarshalJSON()
+	if err != nil || len(job.Waiting) == 0 {
+		return info, err
+	}
+	waiting, err := json.Marshal(job.Waiting)
+	return fmt.Appendf(bytes.TrimSuffix(info, []byte("}")), `,"waiting":%s}`, waiting), err
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -106,6 +118,10 @@ func nonzero(n int64) string {
 // pretty lays out the start of a JSON value, since a payload can be 16 MiB.
 func pretty(raw json.RawMessage) string {
 	const most = 8 << 10
+	const deepest = 100 // indenting grows with the square of the depth
+	if len(raw) <= most && lossless.NestsDeeper(raw, deepest) {
+		return string(raw)
+	}
 	var out bytes.Buffer
 	if len(raw) > most || json.Indent(&out, raw, "", "  ") != nil {
 		return fmt.Sprintf("%s…\n(%s bytes in all; --json prints them)", bytes.ToValidUTF8(raw[:min(len(raw), most)], nil), operator.Number(int64(len(raw))))
