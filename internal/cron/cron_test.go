@@ -32,10 +32,28 @@ func TestParseRefuses(t *testing.T) {
 	for expr, want := range map[string]string{
 		"":                    "empty",
 		"* * * * * *":         "5 fields",
-		"60 * * * *":          "above maximum",
-		"@often":              "unrecognized",
-		"@every":              "unrecognized",
-		"@every day":          "invalid duration",
+		"* * * *":             "and has 4",
+		"0 0 12 * * ?":        "no field for seconds",
+		"60 * * * *":          `the minute "60" is not valid; use 0 to 59`,
+		"0 1,24 * * *":        `the hour "24" is not valid`,
+		"H * * * *":           `the minute "H" is not valid`,
+		"*/0 * * * *":         `the minute "*/0" is not valid`,
+		"*-5 * * * *":         `the minute "*-5" is not valid`,
+		"0 0 0 * *":           `the day of month "0" is not valid`,
+		"0 0 L/2 * *":         `the day of month "L/2" is not valid`,
+		"0 0 1 Janvier *":     `the month "Janvier" is not valid`,
+		"0 0 * * mon#6":       `the weekday "mon#6" is not valid`,
+		"0 0 * * L":           `the weekday "L" is not valid`,
+		"*/90 * * * *":        "step over 60",
+		"0 */48 * * *":        "@every 48h",
+		"@reboot":             "when your program starts",
+		"@often":              "the descriptors are",
+		"@daily 5":            "the descriptors are",
+		"@every":              "needs a duration",
+		"@every day":          "needs a duration",
+		"@every 1M":           "needs a duration",
+		"0 0 30W 2 *":         "never fires",
+		"0 0 L-29 2 *":        "never fires",
 		"@every 999ms":        "at least 1s",
 		"@every -1h":          "at least 1s",
 		"TZ=UTC @daily":       "Location",
@@ -48,6 +66,66 @@ func TestParseRefuses(t *testing.T) {
 	} {
 		_, err := cron.Parse(expr, time.UTC)
 		assert.ErrorContains(t, err, want, expr)
+	}
+	_, err := cron.Parse(strings.Repeat("1,", 600)+"1 * * * *", time.UTC)
+	assert.ErrorContains(t, err, "longer than 1024 characters")
+}
+
+func TestOtherSpellings(t *testing.T) {
+	t.Parallel()
+	for typed, plain := range map[string]string{
+		"0 */24 * * *":           "0 0 * * *",
+		"*/60 * * * *":           "0 * * * *",
+		"30/30 9-17/12,20 * * *": "30 9,20 * * *",
+		"0 0 */31 */12 *":        "0 0 1 1 *",
+		"0 0 * * */7":            "0 0 * * 0",
+		"@DAILY":                 "0 0 * * *",
+		"@Weekly":                "0 0 * * 0",
+		"@EVERY 1H":              "@every 60m",
+		"0 9 ? * Monday-Friday":  "0 9 * * 1-5",
+		"0 9 * * tues,THURS":     "0 9 * * 2,4",
+		"0 9 * * sat-sun":        "0 9 * * 0,6",
+		"0 0 1 July,sept ?":      "0 0 1 7,9 *",
+		"0 0 * * 5L":             "0 0 * * 5#L",
+		"0 0 * * friL":           "0 0 * * 5#L",
+		"0 0 * * sunday#1":       "0 0 * * 7#1",
+		"05 08 l * *":            "5 8 L * *",
+	} {
+		got, _ := parse(t, typed, "UTC")
+		want, _ := parse(t, plain, "UTC")
+		tick := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+		for range 20 {
+			require.Equal(t, want.Next(tick), got.Next(tick), typed)
+			tick = want.Next(tick)
+		}
+	}
+}
+
+func TestDaysCountedWithinTheMonth(t *testing.T) {
+	t.Parallel()
+	// Each row gives the day, month and weekday fields, then the first dates from 2027 on.
+	for days, dates := range map[string]string{
+		"L * *":           "2027-01-31 2027-02-28 2027-03-31 2027-04-30",
+		"L 2 *":           "2027-02-28 2028-02-29",
+		"15,L * *":        "2027-01-15 2027-01-31 2027-02-15",
+		"L-2 * *":         "2027-01-29 2027-02-26",
+		"LW * *":          "2027-01-29 2027-02-26 2027-03-31",
+		"15W 5,6,8 *":     "2027-05-14 2027-06-15 2027-08-16",
+		"1W 5 *":          "2027-05-03",
+		"31W * *":         "2027-01-29 2027-03-31 2027-05-31 2027-07-30",
+		"* * MON#2":       "2027-01-11 2027-02-08 2027-03-08",
+		"* * THU#1,THU#3": "2027-01-07 2027-01-21 2027-02-04",
+		"* * FRI#5":       "2027-01-29 2027-04-30",
+		"* * SUN#L":       "2027-01-31 2027-02-28 2027-03-28",
+		"* 2 MON#5":       "2044-02-29 2072-02-29 2112-02-29",
+		"L * MON#1":       "2027-01-04 2027-01-31 2027-02-01",
+	} {
+		s, loc := parse(t, "30 23 "+days, "America/New_York")
+		tick := time.Date(2027, 1, 1, 0, 0, 0, 0, loc)
+		for date := range strings.FieldsSeq(dates) {
+			tick = s.Next(tick)
+			assert.Equal(t, date+" 23:30", tick.Format("2006-01-02 15:04"), days)
+		}
 	}
 }
 

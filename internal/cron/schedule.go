@@ -80,13 +80,6 @@ func (s Schedule) nextMatch(t time.Time) time.Time {
 	}
 }
 
-func (s Schedule) runsOn(t time.Time) bool {
-	_, month, date := t.Date()
-	dom, dow := has(s.spec.Dom, date), has(s.spec.Dow, int(t.Weekday()))
-	either := (s.spec.Dom|s.spec.Dow)&wildcard == 0
-	return has(s.spec.Month, int(month)) && (dom && dow || either && (dom || dow))
-}
-
 // firstReaches returns the first instant at which the local clock shows wall
 // or later. time.Date leaves open which side of a clock change it picks.
 func (s Schedule) firstReaches(wall time.Time) time.Time {
