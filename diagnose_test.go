@@ -163,6 +163,7 @@ func TestExplainAJobThatOnlyWaitsItsTurn(t *testing.T) {
 // It has a server of its own, since roles, slots and transaction ids belong to the whole server.
 func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	t.Parallel()
+	pgserver.SkipUnlessInstalled(t)
 	server, err := pgserver.Start(t.Context(), map[string]string{
 		"fsync": "off", "max_prepared_transactions": "1", "hot_standby_feedback": "on", "wal_receiver_status_interval": "1",
 	})

@@ -1,6 +1,8 @@
 package devdb_test
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -9,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queue/queue/devdb"
+	"github.com/queue/queue/internal/pgserver"
 )
 
 func TestMain(m *testing.M) {
@@ -17,6 +20,7 @@ func TestMain(m *testing.M) {
 
 func TestServerIsDurableUnlessSetOtherwise(t *testing.T) {
 	t.Parallel()
+	pgserver.SkipUnlessInstalled(t)
 	server, err := devdb.Start(t.Context(), devdb.Set("work_mem", "1MB"), devdb.Set("WORK_MEM", "7MB"))
 	require.NoError(t, err)
 	defer server.Close()
@@ -38,7 +42,24 @@ func TestServerIsDurableUnlessSetOtherwise(t *testing.T) {
 
 func TestBadSettingIsNamed(t *testing.T) {
 	t.Parallel()
+	pgserver.SkipUnlessInstalled(t)
 	_, err := devdb.Start(t.Context(), devdb.Set("fsync", "perhaps"))
 	require.ErrorContains(t, err, "devdb: start PostgreSQL: ")
 	require.ErrorContains(t, err, `"fsync" requires a Boolean value`)
+}
+
+// An example with an Output comment cannot be skipped, so this test checks the output.
+// It is not parallel, because it replaces os.Stdout.
+func TestExampleStart(t *testing.T) {
+	pgserver.SkipUnlessInstalled(t)
+	out, err := os.Create(filepath.Join(t.TempDir(), "stdout"))
+	require.NoError(t, err)
+	defer out.Close()
+	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
+	os.Stdout = out
+
+	ExampleStart()
+	printed, err := os.ReadFile(out.Name())
+	require.NoError(t, err)
+	assert.Equal(t, "UTC\n", string(printed))
 }

@@ -28,6 +28,5 @@ func ExampleStart() {
 	if err := conn.QueryRow(ctx, "SHOW timezone").Scan(&zone); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(zone)
-	// Output: UTC
+	fmt.Println(zone) // UTC
 }

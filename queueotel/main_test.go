@@ -19,7 +19,10 @@ import (
 	"github.com/queue/queue/queuetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// When the server is a container, testcontainers stays connected to its reaper until the process ends.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"))
+}
 
 type task struct{ N int }
 

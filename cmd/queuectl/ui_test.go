@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/pgserver"
 )
 
 // serving runs a command that serves on loopback, and returns what it announces.
@@ -109,6 +110,7 @@ func TestOtherAddressesNeedAPassword(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
+	pgserver.SkipUnlessInstalled(t)
 	t.Setenv(passwordVariable, "")
 	t.Setenv("PGPASSWORD", "")
 	t.Setenv("DATABASE_URL", "must not be read")

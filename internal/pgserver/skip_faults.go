@@ -1,0 +1,5 @@
+//go:build faults
+
+package pgserver
+
+const maySkip = false
