@@ -29,7 +29,7 @@ func Parse(expr string, loc *time.Location) (Schedule, error) {
 	return s, nil
 }
 
-var parser = gocron.NewParser(gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow | gocron.Descriptor | gocron.Extended)
+var parser = gocron.MustNewParser(gocron.Minute | gocron.Hour | gocron.Dom | gocron.Month | gocron.Dow | gocron.Descriptor | gocron.Extended)
 
 // parse never passes on the parser's errors, which speak of options that a user cannot set.
 func parse(expr string) (Schedule, error) {

@@ -45,10 +45,11 @@ func checkMethods(t reflect.Type, addressable bool) (methods, error) {
 	if err := checkPromoted(t, enc); err != nil {
 		return marshalerOnly, err
 	}
+	decodesWhole := dec != nil && checkPromoted(t, dec) == nil
 	switch {
 	case !addressable && !t.Implements(enc):
 		return marshalerOnly, fmt.Errorf("the %s method of %s needs a pointer, which a value in a map or an interface lacks; store a pointer there", enc.Method(0).Name, t)
-	case dec == nil, enc == marshalJSON && dec == unmarshalText, checkPromoted(t, dec) != nil:
+	case !decodesWhole, enc == marshalJSON && dec == unmarshalText:
 		return marshalerOnly, nil
 	case enc == marshalText && dec == unmarshalJSON:
 		return mixedPair, nil
