@@ -7,12 +7,8 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
-// alertKey is where the SQL function settle puts [Info.AlertFor]. It is metadata
-// so that it passes on to the jobs that an alert's handler inserts.
-const alertKey = "queue.alert_for"
-
 // SetAlert has p inserted whenever a job fails for good, by a crash too, in the
-// transaction that fails it. Its handler finds that job's id in [Info.AlertFor].
+// transaction that fails it. Its handler finds that job's id in its job's AlertFor.
 // An alert that fails raises no other, and nor does a job that its handler inserts.
 //
 // There is one alert for the schema, stored until [DeleteAlert]. It cannot have a
@@ -23,10 +19,10 @@ func SetAlert(ctx context.Context, db DB, p Payload, opts ...InsertOption) error
 		if err != nil {
 			return err
 		}
-		if job.Mode != "" {
+		if job.KeyMode != "" {
 			return errors.New("an alert cannot have a unique key, since each failure gets its own")
 		}
-		return s.SetAlert(ctx, db, &job)
+		return s.SetAlert(ctx, db, job)
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/engine"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -34,12 +35,13 @@ type Config struct {
 	// [backoff.Stop] fails the job. The default waits 1 s and doubles up to 6 h,
 	// give or take a fifth.
 	//
-	// A policy does not see time pass, so bound retries with [MaxAttempts] or
-	// [Expires]. An exponential policy inside a wrapper needs WithMaxElapsedTime(0),
-	// or it stops at its first delay over 15 minutes.
+	// A policy does not see time pass, so bound retries with [MaxAttempts], [Expires]
+	// or [backoff.WithMaxRetries]. An exponential policy's default MaxElapsedTime of
+	// 15 minutes is ignored, also inside a wrapper.
 	Backoff func() backoff.BackOff
 	// Retention is how long completed and cancelled jobs are kept. The default is
-	// 24 h. Failed jobs stay until they are retried or deleted.
+	// 24 h. The longest among a queue's live pools applies, also to jobs that have
+	// already finished. Failed jobs stay until they are retried or deleted.
 	Retention time.Duration
 	// Lease is how long a pool may go unheard before others take its jobs. The
 	// default is 15 s, and the least 1 s. It does not limit how long a job runs.
@@ -60,7 +62,8 @@ type Config struct {
 }
 
 // settings checks the parts of c that a pool and a pull share, and fills in defaults.
-func (c Config) settings(p *problems, kinds []string) (s engine.Settings) {
+func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Settings {
+	s := new(engine.Settings)
 	var err error
 	s.Schema, err = store.NewSchema(c.Schema)
 	p.add(err)
@@ -70,7 +73,7 @@ func (c Config) settings(p *problems, kinds []string) (s engine.Settings) {
 		queues = map[string]int{defaultQueue: 20}
 	}
 	for _, name := range slices.Sorted(maps.Keys(queues)) {
-		p.add(store.CheckName("queue name", name, maxName))
+		p.add(model.CheckName("queue name", name, maxName))
 		if n := queues[name]; n < 1 || n > 1_000_000 {
 			p.addf("Queues[%q] must be from 1 to 1000000, not %d", name, n)
 		}
@@ -84,19 +87,24 @@ func (c Config) settings(p *problems, kinds []string) (s engine.Settings) {
 	}
 	const day = 24 * time.Hour
 	host, _ := os.Hostname() // only a label
-	s.Member = store.Member{
-		Process: storable(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: kinds,
+	s.Lease = model.LeaseSpec{
+		Process: storable(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: []string{}, Retention: new(time.Duration),
 		Duration: duration("Lease", c.Lease, 15*time.Second, time.Second, day),
 	}
 	if c.Retention != NoRetention {
-		s.Member.Keep = duration("Retention", c.Retention, day, time.Millisecond, 100*365*day)
+		*s.Lease.Retention = duration("Retention", c.Retention, day, time.Millisecond, 100*365*day)
+	}
+	for _, kind := range slices.Sorted(maps.Keys(handlers)) {
+		if s.Lease.Kinds = append(s.Lease.Kinds, kind); handlers[kind].inTx {
+			s.TxKinds = append(s.TxKinds, kind)
+		}
 	}
 	s.Grace = duration("ShutdownGrace", c.ShutdownGrace, 20*time.Second, time.Millisecond, 30*day)
 	s.Poll = duration("Poll", c.Poll, time.Second, time.Millisecond, day)
 	s.Log = cmp.Or(c.Logger, slog.Default())
 
 	if c.ListenURL != "" {
-		if s.ListenAt, err = pgx.ParseConfig(c.ListenURL); err != nil {
+		if s.Listen, err = pgx.ParseConfig(c.ListenURL); err != nil {
 			p.addf("ListenURL: %w", err)
 		}
 	}

@@ -5,14 +5,15 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/steering"
 	"github.com/queue/queue/internal/store"
 )
 
 var (
-	// ErrDuplicate means that a job cannot be retried, because a newer one now
-	// holds its unique key.
-	ErrDuplicate = errors.New("an unfinished job has the same unique key")
+	// ErrDuplicate means that a job cannot be retried, because a newer one now holds
+	// its unique key or, with [Debounce], has already run with a newer payload.
+	ErrDuplicate = errors.New("a newer job has the same unique key")
 	// ErrWrongState means that a job's state does not allow the operation.
 	ErrWrongState = errors.New("wrong state")
 )
@@ -58,7 +59,7 @@ func Delete(ctx context.Context, db DB, id int64) error {
 func steer(ctx context.Context, db DB, verb string, action store.Action, id int64, explain func(State) (final bool, err error)) error {
 	return command(ctx, db, fmt.Sprintf("%s job %d", verb, id), func(s store.Schema, db store.DB) error {
 		for {
-			if changed, err := s.SteerOne(ctx, db, action, id); changed || err != nil {
+			if changed, err := s.SteerIDs(ctx, db, action, []int64{id}); changed > 0 || err != nil {
 				return err
 			}
 			job, err := get(ctx, s, db, id)
@@ -90,13 +91,12 @@ func DeleteMany(ctx context.Context, db DB, filter Filter) (int64, error) {
 	return steerMany(ctx, db, "delete", store.DeleteJobs, steering.Delete, filter)
 }
 
-func steerMany(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, filter Filter) (int64, error) {
+func steerMany(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, f Filter) (int64, error) {
 	return query(ctx, db, verb+" many", func(s store.Schema, db store.DB) (int64, error) {
-		f, err := filter.stored()
-		if err != nil {
+		if err := model.CheckFilter(f); err != nil {
 			return 0, err
 		}
-		if f.IsEmpty() {
+		if model.MatchesAll(f) {
 			return 0, errors.New("the filter is empty, which would match every job; to mean that, name the states")
 		}
 		if f.States = steering.States(rule, f.States); len(f.States) == 0 {
@@ -110,31 +110,26 @@ func steerMany(ctx context.Context, db DB, verb string, action store.Action, rul
 // [RetryIDs] and [DeleteIDs], it passes over unknown ids and jobs that it cannot
 // apply to. Given no ids, it changes nothing.
 func CancelIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
-	return steerIDs(ctx, db, "cancel", store.CancelJobs, steering.Cancel, ids)
+	return steerIDs(ctx, db, "cancel", store.CancelJobs, ids)
 }
 
 // RetryIDs is [Retry] for the jobs with these ids, be they failed, cancelled or
 // waiting. See [CancelIDs].
 func RetryIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
-	return steerIDs(ctx, db, "retry", store.RetryJobs, steering.Retry, ids)
+	return steerIDs(ctx, db, "retry", store.RetryJobs, ids)
 }
 
 // DeleteIDs is [Delete] for the jobs with these ids. See [CancelIDs].
 func DeleteIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
-	return steerIDs(ctx, db, "delete", store.DeleteJobs, steering.Delete, ids)
+	return steerIDs(ctx, db, "delete", store.DeleteJobs, ids)
 }
 
-func steerIDs(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, ids []int64) (int64, error) {
+func steerIDs(ctx context.Context, db DB, verb string, action store.Action, ids []int64) (int64, error) {
 	return query(ctx, db, verb+" by id", func(s store.Schema, db store.DB) (int64, error) {
 		if len(ids) == 0 {
 			return 0, nil
 		}
-		f, err := Filter{States: steering.States(rule, States())}.stored()
-		if err != nil {
-			return 0, err
-		}
-		f.IDs = ids
-		return s.Steer(ctx, db, action, f)
+		return s.SteerIDs(ctx, db, action, ids)
 	})
 }
 
@@ -151,7 +146,7 @@ func Resume(ctx context.Context, db DB, name string) error {
 
 func setPaused(ctx context.Context, db DB, verb, name string, paused bool) error {
 	return command(ctx, db, verb, func(s store.Schema, db store.DB) error {
-		if err := store.CheckName("queue name", name, maxName); err != nil {
+		if err := model.CheckName("queue name", name, maxName); err != nil {
 			return err
 		}
 		return s.SetPaused(ctx, db, name, paused)

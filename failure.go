@@ -6,12 +6,12 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
-// failure makes an error fit to store.
-func failure(err error) *store.Failure {
-	f := &store.Failure{Message: storable(err.Error(), 4<<10)}
+// failure makes an error fit to model.
+func failure(err error) *model.Failure {
+	f := &model.Failure{Message: storable(err.Error(), 4<<10)}
 	if c, ok := errors.AsType[*crash](err); ok {
 		f.Stack = storable(c.stack, 8<<10)
 	}
@@ -61,6 +61,16 @@ func guard(fn func() error, then func(error)) {
 	}()
 	err = fn()
 	returned = true
+}
+
+// recovering calls fn, and returns a panic in it as an error.
+func recovering(fn func() error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = crashed(v)
+		}
+	}()
+	return fn()
 }
 
 // isolate runs fn on a goroutine of its own, so that the caller survives however it ends.

@@ -11,15 +11,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/queue/queue/internal/engine"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
-// Inserted says what became of an insert.
-type Inserted struct {
-	ID int64
-	// Duplicate is set when a unique key matched; ID is then the existing job's.
-	Duplicate bool
-}
+// Inserted says what became of an insert. Its ID is the new job's or, if Duplicate is
+// set because a unique key matched, the existing job's.
+type Inserted = model.Inserted
 
 // Insert adds a job. It exists exactly when db's transaction commits, or at once
 // if db is not a transaction. Bad input is refused before any SQL is sent, so the
@@ -30,22 +29,35 @@ func Insert(ctx context.Context, db DB, p Payload, opts ...InsertOption) (Insert
 	if err != nil {
 		return Inserted{}, wrap("insert"+label(pr.kind), err)
 	}
-	return Inserted(inserted), nil
+	return inserted, nil
 }
 
-func (pr *preparer) insert(ctx context.Context, db DB, p Payload) (in store.Inserted, err error) {
+func (pr *preparer) insert(ctx context.Context, db DB, p Payload) (in Inserted, err error) {
 	job, err := pr.prepare(p)
 	if err != nil {
-		return in, err
-	}
-	if job.Metadata, err = outgoingMetadata(ctx); err != nil {
 		return in, err
 	}
 	schema, conn, err := resolve(ctx, db)
 	if err != nil {
 		return in, err
 	}
-	return schema.Insert(ctx, conn, &job)
+	origin, err := originOf(ctx, schema)
+	if err != nil {
+		return in, err
+	}
+	return schema.Insert(ctx, conn, job, origin)
+}
+
+// originOf reads what a context says about the jobs that are inserted with it.
+func originOf(ctx context.Context, schema store.Schema) (model.Origin, error) {
+	metadata, err := outgoingMetadata(ctx)
+	origin := model.Origin{Metadata: string(metadata)}
+	if b, ok := ctx.Value(batchKey{}).(*engine.Batch); ok && !b.Ended() && ctx.Value(schemaKey{}) == schema.Name {
+		for _, job := range b.Jobs {
+			origin.Inserters = append(origin.Inserters, job.Info.ID)
+		}
+	}
+	return origin, err
 }
 
 // InsertMany adds any number of jobs, all or none, and reports on them in the
@@ -61,7 +73,7 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 		if shared.apply(opts); shared.mode != "" && len(payloads) > 1 {
 			return nil, errors.New("one unique key for a whole batch would drop all but one job; give each its own with queue.With")
 		}
-		metadata, err := outgoingMetadata(ctx)
+		origin, err := originOf(ctx, s)
 		if err != nil {
 			return nil, err
 		}
@@ -69,15 +81,7 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 		if err != nil {
 			return nil, err
 		}
-		for i := range jobs {
-			jobs[i].Metadata = metadata
-		}
-		stored, err := s.InsertMany(ctx, db, jobs)
-		inserted := make([]Inserted, len(stored))
-		for i, in := range stored {
-			inserted[i] = Inserted(in)
-		}
-		return inserted, err
+		return s.InsertMany(ctx, db, jobs, origin)
 	})
 }
 
@@ -95,7 +99,7 @@ func (e *BatchError) Unwrap() error { return e.Err }
 
 // label spells a kind in an error, if it is fit to show.
 func label(kind string) string {
-	if store.CheckName("kind", kind, maxName) != nil {
+	if model.CheckName("kind", kind, maxName) != nil {
 		return ""
 	}
 	return " " + kind
@@ -121,10 +125,10 @@ type preparer struct {
 
 	// A job like the last, with no options of its own, shares its spec.
 	lastType reflect.Type
-	lastSpec *store.Spec
+	lastSpec *model.Spec
 }
 
-func (pr *preparer) prepare(p Payload) (job store.NewJob, err error) {
+func (pr *preparer) prepare(p Payload) (job model.NewJob, err error) {
 	var own []InsertOption
 	if o, ok := p.(optioned); ok {
 		p, own = o.Payload, o.opts
@@ -139,7 +143,7 @@ func (pr *preparer) prepare(p Payload) (job store.NewJob, err error) {
 		o, typed := defaultsOf(p)
 		o.apply(pr.opts)
 		o.apply(own)
-		if err := errors.Join(store.CheckName("kind", pr.kind, maxName), o.check()); err != nil {
+		if err := errors.Join(model.CheckName("kind", pr.kind, maxName), o.check()); err != nil {
 			return job, err
 		}
 		pr.lastType, pr.lastSpec = v.Type(), new(o.spec(pr.kind))
@@ -151,13 +155,13 @@ func (pr *preparer) prepare(p Payload) (job store.NewJob, err error) {
 	if err != nil {
 		return job, fmt.Errorf("the payload: %w", err)
 	}
-	return store.NewJob{Spec: pr.lastSpec, Payload: data}, nil
+	return model.NewJob{Spec: pr.lastSpec, Payload: data}, nil
 }
 
 // prepareMany shares a large batch out among the processors, since the database
 // has nothing to do until all of it has been checked.
-func prepareMany[T Payload](payloads []T, opts []InsertOption) ([]store.NewJob, error) {
-	jobs := make([]store.NewJob, len(payloads))
+func prepareMany[T Payload](payloads []T, opts []InsertOption) ([]model.NewJob, error) {
+	jobs := make([]model.NewJob, len(payloads))
 	share := max(len(jobs)/runtime.GOMAXPROCS(0)+1, 1000)
 	part := func(from int) (err error) {
 		pr := preparer{opts: opts}

@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"slices"
-	"time"
 
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -34,14 +33,14 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 		// A reply is bounded in bytes, so large jobs can take several.
 		found := make(map[int64]*Info, len(ids))
 		for before := int64(math.MaxInt64); before != 0; {
-			listing, err := list(ctx, s, db, store.Filter{IDs: ids}, before, len(ids))
+			jobs, next, err := s.List(ctx, db, Filter{}, ids, before, len(ids))
 			if err != nil {
 				return nil, err
 			}
-			for _, job := range listing.Jobs {
+			for _, job := range jobs {
 				found[job.ID] = job
 			}
-			before = listing.Next
+			before = next
 		}
 		jobs := make([]*Info, 0, len(found))
 		for _, id := range ids {
@@ -56,69 +55,26 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 
 func get(ctx context.Context, s store.Schema, db store.DB, id int64) (*Info, error) {
 	job, err := s.Get(ctx, db, id)
-	if err != nil {
-		return nil, err
+	if err == nil && job == nil {
+		err = ErrNotFound
 	}
-	return infoOf(job)
+	return job, err
 }
 
-func infoOf(job *store.Job) (*Info, error) {
-	if job == nil {
-		return nil, ErrNotFound
-	}
-	info := new(Info)
-	return info, info.load(job)
-}
-
-// Filter chooses jobs: those that match every field that is set, and any one
-// value in it. The zero Filter matches all; a slice that is empty but not nil
-// matches none.
+// Filter chooses jobs by their States, Kinds, Queues, Groups, Errors, CreatedBefore and
+// FinishedBefore; see [model.Filter]. A job must match every field that is set. The zero
+// Filter matches all, and a slice that is empty but not nil matches none.
 //
 // To choose jobs by id, use [GetIDs], [CancelIDs], [RetryIDs] or [DeleteIDs].
-type Filter struct {
-	States []State
-	Kinds  []string
-	Queues []string
-	Groups []string // "" matches jobs with no group
-	// Errors matches jobs by the whole message of their latest error, and "" those
-	// that have none.
-	Errors []string
-	// CreatedBefore matches jobs inserted before this time.
-	CreatedBefore time.Time
-	// FinishedBefore matches jobs that completed, failed or were cancelled before it.
-	FinishedBefore time.Time
-}
-
-func (f Filter) stored() (store.Filter, error) {
-	out := store.Filter{
-		Kinds: f.Kinds, Queues: f.Queues, Groups: f.Groups, Errors: f.Errors,
-		CreatedBefore: f.CreatedBefore, FinishedBefore: f.FinishedBefore,
-	}
-	if f.States != nil {
-		out.States = []string{}
-	}
-	for _, state := range f.States {
-		if !slices.Contains(States(), state) {
-			return out, fmt.Errorf("%.40q is not a state; use one of %v", state, States())
-		}
-		out.States = append(out.States, string(state))
-	}
-	for _, name := range slices.Concat(f.Kinds, f.Queues, f.Groups, f.Errors) {
-		if !store.Storable(name) {
-			return out, fmt.Errorf("the filter's %.40q holds NUL or invalid UTF-8", name)
-		}
-	}
-	return out, nil
-}
+type Filter = model.Filter
 
 // Count returns exactly how many jobs match. It reads them all to do so.
 func Count(ctx context.Context, db DB, filter Filter) (int64, error) {
 	return query(ctx, db, "count", func(s store.Schema, db store.DB) (int64, error) {
-		f, err := filter.stored()
-		if err != nil {
+		if err := model.CheckFilter(filter); err != nil {
 			return 0, err
 		}
-		return s.Count(ctx, db, f)
+		return s.Count(ctx, db, filter)
 	})
 }
 
@@ -144,25 +100,15 @@ type Listing struct {
 // every match, go on until [Listing.Next] is 0, or use [ListAll].
 func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error) {
 	return query(ctx, db, "list", func(s store.Schema, db store.DB) (Listing, error) {
-		f, err := filter.stored()
-		if err != nil {
+		if err := model.CheckFilter(filter); err != nil {
 			return Listing{}, err
 		}
 		if page.Limit < 0 || page.Limit > 10_000 {
 			return Listing{}, fmt.Errorf("the page's Limit must be from 1 to 10000, not %d", page.Limit)
 		}
-		return list(ctx, s, db, f, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
+		jobs, next, err := s.List(ctx, db, filter, nil, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
+		return Listing{jobs, next}, err
 	})
-}
-
-func list(ctx context.Context, s store.Schema, db store.DB, f store.Filter, before int64, limit int) (Listing, error) {
-	found, err := s.List(ctx, db, f, before, limit)
-	out := Listing{Jobs: make([]*Info, len(found.Jobs)), Next: found.Next}
-	for i := range found.Jobs {
-		out.Jobs[i] = new(Info)
-		err = cmp.Or(err, out.Jobs[i].load(&found.Jobs[i]))
-	}
-	return out, err
 }
 
 // ListAll yields every job that matches, newest first. If a query fails, it yields

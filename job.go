@@ -2,13 +2,9 @@ package queue
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"strconv"
-	"time"
 
-	"github.com/queue/queue/internal/engine"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
 // Payload is a job's data: any value that survives a JSON round trip. Kind names
@@ -23,102 +19,57 @@ type Payload interface {
 	Kind() string
 }
 
-// State is where a job is in its life.
-type State string
+// State is where a job is in its life. Its Finished method reports whether it is
+// completed, failed or cancelled.
+type State = model.State
 
 // A job is in exactly one state. The last three are final, unless it is retried.
 const (
-	StateReady     State = "ready"     // due, and waiting for a worker
-	StateScheduled State = "scheduled" // not yet due
-	StateRetrying  State = "retrying"  // waiting out its backoff
-	StateRunning   State = "running"
-	StateCompleted State = "completed"
-	StateFailed    State = "failed"    // for good; kept until retried or deleted
-	StateCancelled State = "cancelled" // or expired
+	StateReady     = model.StateReady     // due, and waiting for a worker
+	StateScheduled = model.StateScheduled // not yet due
+	StateRetrying  = model.StateRetrying  // waiting out its backoff
+	StateRunning   = model.StateRunning
+	StateCompleted = model.StateCompleted
+	StateFailed    = model.StateFailed    // for good; kept until retried or deleted
+	StateCancelled = model.StateCancelled // or expired
 )
 
 // States returns every state, in the order of a job's life.
-func States() []State {
-	return []State{StateScheduled, StateReady, StateRunning, StateRetrying, StateCompleted, StateFailed, StateCancelled}
-}
+func States() []State { return model.States() }
 
-// Finished reports whether s is completed, failed or cancelled.
-func (s State) Finished() bool {
-	return s == StateCompleted || s == StateFailed || s == StateCancelled
-}
+// Info is what is stored about a job: its ID, Kind, Queue, State, Attempt, Errors,
+// times, Metadata, RawPayload, Progress and Result, and more. [model.Info] describes
+// each field, and the methods DecodeResult and DecodeProgress.
+type Info = model.Info
 
-// Info is what is stored about a job. Times are by the database's clock, and
-// zero where they do not apply.
-type Info struct {
-	ID       int64  `json:"id"`
-	Kind     string `json:"kind"`
-	Queue    string `json:"queue"`
-	Group    string `json:"group,omitzero"`
-	Priority int    `json:"priority"`
-	State    State  `json:"state"`
-	// CancelRequested is set on a running job that has been told to stop.
-	CancelRequested bool `json:"cancel_requested,omitzero"`
-
-	// Attempt counts attempts so far, so in a handler it starts from 1.
-	Attempt     int `json:"attempt"`
-	MaxAttempts int `json:"max_attempts"`
-	Snoozes     int `json:"snoozes,omitzero"`
-	// Errors holds the first failure and the latest 49, oldest first.
-	Errors []AttemptError `json:"errors,omitzero"`
-
-	CreatedAt  time.Time `json:"created_at"`
-	RunAt      time.Time `json:"run_at"`              // when it is, or last was, due
-	StartedAt  time.Time `json:"started_at,omitzero"` // of the latest attempt
-	FinishedAt time.Time `json:"finished_at,omitzero"`
-	UpdatedAt  time.Time `json:"updated_at"`
-	ExpiresAt  time.Time `json:"expires_at,omitzero"`
-
-	// Schedule and Tick name the schedule that inserted the job, and the time for
-	// which it did. Neither a late start nor a retry moves Tick.
-	Schedule string    `json:"schedule,omitzero"`
-	Tick     time.Time `json:"tick,omitzero"`
-	// AlertFor is the id of the job whose failure led to this one. See [SetAlert].
-	AlertFor int64 `json:"alert_for,omitzero"`
-
-	Metadata   map[string]string `json:"metadata,omitzero"`
-	RawPayload json.RawMessage   `json:"payload"`
-	Progress   json.RawMessage   `json:"progress,omitzero"`
-	Result     json.RawMessage   `json:"result,omitzero"`
-}
-
-// AttemptError is why one attempt failed. Message is cut at 4 KiB, and Stack,
-// which only a panic has, at 8 KiB.
-type AttemptError struct {
-	Attempt int       `json:"attempt"`
-	At      time.Time `json:"at"`
-	Message string    `json:"message"`
-	Stack   string    `json:"stack,omitzero"`
-}
+// AttemptError is why one attempt failed: its Attempt, the time At which it did, the
+// Message and, for a panic, the Stack.
+type AttemptError = model.AttemptError
 
 // Job is what a handler is given. To unit-test a handler, pass it a literal.
 type Job[T Payload] struct {
 	Info
 	Payload T
 
-	attempt *engine.Attempt // nil in a literal
+	attempt *attempt // nil in a literal
 }
 
 // SetResult sets a value to store, as JSON, if this attempt completes the job.
-// Read it back with [Info.DecodeResult].
+// Read it back with DecodeResult.
 func (j *Job[T]) SetResult(result any) error {
 	data, err := encode(result)
+	if err == nil && j.attempt != nil {
+		err = j.attempt.setResult(string(data))
+	}
 	if err != nil {
 		return fmt.Errorf("queue: set result: %w", err)
 	}
 	j.Result = data
-	if j.attempt != nil {
-		j.attempt.SetResult(string(data))
-	}
 	return nil
 }
 
 // SetProgress stores a value, as JSON, before it returns. Other processes can
-// watch it, and the next attempt can resume from it with [Info.DecodeProgress].
+// watch it, and the next attempt can resume from it with DecodeProgress.
 // It returns [ErrLeaseLost] if the job is no longer this attempt's.
 //
 // A transactional handler always starts without progress, since the writes that
@@ -126,52 +77,11 @@ func (j *Job[T]) SetResult(result any) error {
 func (j *Job[T]) SetProgress(ctx context.Context, progress any) error {
 	data, err := encode(progress)
 	if err == nil && j.attempt != nil {
-		err = j.attempt.SetProgress(ctx, string(data))
+		err = j.attempt.batch.SetProgress(ctx, j.attempt.job.Attempt, string(data))
 	}
 	if err != nil {
 		return fmt.Errorf("queue: set progress: %w", err)
 	}
 	j.Progress = data
-	return nil
-}
-
-// DecodeResult decodes the job's result into the pointer into. It is an error if
-// there is none.
-func (i *Info) DecodeResult(into any) error {
-	if i.Result == nil {
-		return fmt.Errorf("queue: job %d (%s) has no result", i.ID, i.State)
-	}
-	return wrap("decode result", decode(i.Result, into))
-}
-
-// DecodeProgress decodes the job's progress into the pointer into, which it
-// leaves as it is if there is none.
-func (i *Info) DecodeProgress(into any) error {
-	if i.Progress == nil {
-		return nil
-	}
-	return wrap("decode progress", decode(i.Progress, into))
-}
-
-// load fills i from a row.
-func (i *Info) load(j *store.Job) error {
-	*i = Info{
-		ID: j.ID, Kind: j.Kind, Queue: j.Queue, Group: j.Group, Priority: int(j.Priority), State: State(j.State),
-		CancelRequested: j.CancelRequested, Attempt: int(j.Attempt), MaxAttempts: int(j.MaxAttempts), Snoozes: int(j.Snoozes),
-		CreatedAt: j.CreatedAt.UTC(), RunAt: j.RunAt.UTC(), StartedAt: j.StartedAt, FinishedAt: j.FinishedAt,
-		UpdatedAt: j.UpdatedAt, ExpiresAt: j.ExpiresAt, Schedule: j.Schedule, Tick: j.Tick,
-		RawPayload: json.RawMessage(j.Payload), Progress: json.RawMessage(j.Progress), Result: json.RawMessage(j.Result),
-	}
-	if j.Errors != nil {
-		if err := json.Unmarshal(j.Errors, &i.Errors); err != nil {
-			return fmt.Errorf("read the errors of job %d: %w", j.ID, err)
-		}
-	}
-	if j.Metadata != nil {
-		if err := json.Unmarshal(j.Metadata, &i.Metadata); err != nil {
-			return fmt.Errorf("read the metadata of job %d: %w", j.ID, err)
-		}
-		i.AlertFor, _ = strconv.ParseInt(i.Metadata[alertKey], 10, 64) // 0 if absent
-	}
 	return nil
 }

@@ -5,8 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
 const maxMetadata = 64 << 10
@@ -57,7 +58,7 @@ func outgoingMetadata(ctx context.Context) (json.RawMessage, error) {
 		return nil, nil
 	}
 	for key, value := range metadata {
-		if !store.Storable(key) || !store.Storable(value) {
+		if !model.Storable(key) || !model.Storable(value) {
 			return nil, fmt.Errorf("the metadata %.40q holds NUL or invalid UTF-8", key)
 		}
 	}
@@ -68,12 +69,20 @@ func outgoingMetadata(ctx context.Context) (json.RawMessage, error) {
 	return data, err
 }
 
-// incomingMetadata gives a handler's context its job's metadata.
-func incomingMetadata(ctx context.Context, job *Info) context.Context {
-	if len(job.Metadata) == 0 {
+// incomingMetadata gives a handler's context the metadata that all of its jobs share. If
+// any of them is an alert, the context says so too, or alerts could raise each other for ever.
+func incomingMetadata(ctx context.Context, jobs []*model.Claimed) context.Context {
+	shared := maps.Clone(jobs[0].Info.Metadata)
+	for _, job := range jobs[1:] {
+		maps.DeleteFunc(shared, func(key, value string) bool { other, ok := job.Info.Metadata[key]; return !ok || other != value })
+	}
+	if i := slices.IndexFunc(jobs, func(job *model.Claimed) bool { return job.Info.AlertFor != 0 }); i >= 0 {
+		ctx = WithMetadata(ctx, model.AlertKey, jobs[i].Info.Metadata[model.AlertKey])
+	}
+	if len(shared) == 0 {
 		return ctx
 	}
 	metadata := Metadata(ctx)
-	maps.Copy(metadata, job.Metadata)
+	maps.Copy(metadata, shared)
 	return context.WithValue(ctx, metadataKey{}, metadata)
 }

@@ -19,7 +19,7 @@ func Migrate(ctx context.Context, db DB) error {
 		if err := conn.CheckEncoding(ctx, db); err != nil {
 			return err
 		}
-		return s.Migrate(ctx, db)
+		return s.Migrate(ctx, db, store.Current)
 	})
 }
 
@@ -30,6 +30,6 @@ func MigrationSQL(schema string, from int) (string, error) {
 	if err != nil {
 		return "", wrap("migration SQL", err)
 	}
-	text, err := s.MigrationSQL(from)
+	text, err := s.Script(store.Current, from)
 	return text, wrap("migration SQL", err)
 }

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
 const (
@@ -40,24 +40,32 @@ func Expires(d time.Duration) InsertOption {
 	return func(o *insertOptions) { o.expires, o.hasExpiry = d, true }
 }
 
-// Unique inserts nothing if an unfinished job of the kind has this key.
+// Unique inserts nothing if an unfinished job of the kind has this key. The exception
+// is a handler that inserts under its own job's key, with its context: that job is its
+// successor, and starts once it has ended.
 func Unique(key string) InsertOption {
-	return func(o *insertOptions) { o.mode, o.key, o.period = store.ModeUnique, key, 0 }
+	return func(o *insertOptions) { o.mode, o.key, o.period = model.KeyUnique, key, 0 }
 }
 
 // UniqueFor inserts nothing if a job of the kind was inserted with this key
 // within its period d, whatever has become of that job since.
 func UniqueFor(key string, d time.Duration) InsertOption {
-	return func(o *insertOptions) { o.mode, o.key, o.period = store.ModeWindow, key, d }
+	return func(o *insertOptions) { o.mode, o.key, o.period = model.KeyWindow, key, d }
 }
 
-// Debounce makes the job due d from now. If a job of the kind with this key has
-// not yet started, that one takes the new payload and time instead.
+// Debounce makes the job due d from now. If a job of the kind with this key has not
+// yet started, that one takes the new payload instead and, unless it is already due,
+// the new time. A key runs one job at a time, and its newest payload runs last.
+//
+// It cannot be combined with [Delay] or [RunAt].
 func Debounce(key string, d time.Duration) InsertOption {
-	return func(o *insertOptions) {
-		o.mode, o.key, o.period = store.ModeDebounce, key, 0
-		Delay(d)(o)
-	}
+	return func(o *insertOptions) { o.mode, o.key, o.period = model.KeyDebounce, key, max(d, 0) }
+}
+
+// MaxWait bounds how long [Debounce] can put a job off: it is due at the latest d after
+// the first insert of its key. Without it, inserts that never pause never let it run.
+func MaxWait(d time.Duration) InsertOption {
+	return func(o *insertOptions) { o.maxWait, o.hasMaxWait = d, true }
 }
 
 // Group puts the job in a group, such as a tenant or an account. Groups take
@@ -65,13 +73,14 @@ func Debounce(key string, d time.Duration) InsertOption {
 func Group(name string) InsertOption { return func(o *insertOptions) { o.group = name } }
 
 type insertOptions struct {
-	queue, group           string
-	priority, maxAttempts  int
-	delay, expires, period time.Duration
-	hasExpiry              bool
-	runAt                  time.Time
-	mode                   store.Mode
-	key                    string
+	queue, group            string
+	priority, maxAttempts   int
+	delay, expires, maxWait time.Duration
+	period                  time.Duration // of UniqueFor or Debounce
+	hasExpiry, hasMaxWait   bool
+	runAt                   time.Time
+	mode                    model.KeyMode
+	key                     string
 }
 
 func (o *insertOptions) apply(opts []InsertOption) {
@@ -85,12 +94,12 @@ func (o *insertOptions) apply(opts []InsertOption) {
 // check reports every broken rule. The SQL function insert keeps the same rules.
 func (o *insertOptions) check() error {
 	var p problems
-	p.add(store.CheckName("queue name", o.queue, maxName))
+	p.add(model.CheckName("queue name", o.queue, maxName))
 	if o.group != "" {
-		p.add(store.CheckName("group", o.group, maxGroup))
+		p.add(model.CheckName("group", o.group, maxGroup))
 	}
-	if o.priority < store.MinPriority || o.priority > store.MaxPriority {
-		p.addf("Priority must be from %d to %d, not %d", store.MinPriority, store.MaxPriority, o.priority)
+	if o.priority < model.MinPriority || o.priority > model.MaxPriority {
+		p.addf("Priority must be from %d to %d, not %d", model.MinPriority, model.MaxPriority, o.priority)
 	}
 	if o.maxAttempts < 1 || o.maxAttempts > maxAttempts {
 		p.addf("MaxAttempts must be from 1 to %d, not %d", maxAttempts, o.maxAttempts)
@@ -98,28 +107,47 @@ func (o *insertOptions) check() error {
 	if !o.runAt.IsZero() && (o.runAt.Unix() < 0 || o.runAt.UTC().Year() > 9998) {
 		p.addf("RunAt must be between the years 1970 and 9998, not %v", o.runAt)
 	}
-	if o.hasExpiry && o.expires <= max(o.delay, time.Until(o.runAt)) {
+	if o.hasExpiry && o.expires <= max(o.firstDelay(), time.Until(o.runAt)) {
 		p.addf("with Expires(%v) the job would expire before it is due; expiry counts from the insert", o.expires)
 	}
 	if o.mode != "" && o.key == "" {
 		p.addf("the unique key is empty")
 	}
-	if o.mode == store.ModeWindow && o.period <= 0 {
+	if o.mode == model.KeyWindow && o.period <= 0 {
 		p.addf("the period of UniqueFor must be positive, not %v", o.period)
+	}
+	if o.mode == model.KeyDebounce && (o.delay > 0 || !o.runAt.IsZero()) {
+		p.addf("give only one of Delay, RunAt and Debounce, since each says when the job is due")
+	}
+	if o.hasMaxWait && (o.mode != model.KeyDebounce || o.maxWait <= 0 || o.maxWait < o.period) {
+		p.addf("MaxWait(%v) needs Debounce, and must be positive and at least as long as its delay", o.maxWait)
 	}
 	return errors.Join(p...)
 }
 
-func (o *insertOptions) spec(kind string) store.Spec {
-	spec := store.Spec{
+func (o *insertOptions) firstDelay() time.Duration {
+	if o.mode == model.KeyDebounce {
+		return o.period
+	}
+	return o.delay
+}
+
+func (o *insertOptions) spec(kind string) model.Spec {
+	spec := model.Spec{
 		Kind: kind, Queue: o.queue, Group: o.group, Priority: int64(o.priority), MaxAttempts: int64(o.maxAttempts),
-		RunAt: o.runAt.UTC(), Delay: o.delay.Microseconds(), Mode: o.mode,
+		RunAt: o.runAt.UTC(), Delay: o.firstDelay().Microseconds(), KeyMode: o.mode,
 	}
 	if o.hasExpiry {
 		spec.Expires = max(o.expires.Microseconds(), 1)
 	}
 	if o.mode != "" {
-		spec.Key, spec.Period = store.HashKey(o.mode, kind, o.key), max(o.period.Microseconds(), 1)
+		spec.Key = model.HashKey(o.mode, kind, o.key)
+	}
+	if o.mode == model.KeyWindow {
+		spec.Period = max(o.period.Microseconds(), 1)
+	}
+	if o.hasMaxWait {
+		spec.MaxWait = max(o.maxWait.Microseconds(), 1)
 	}
 	return spec
 }

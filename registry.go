@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/queue/queue/internal/engine"
 	"github.com/queue/queue/internal/lossless"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
 // Registry maps kinds to handlers. Fill it from one goroutine, before [NewPool],
@@ -29,7 +29,7 @@ func NewRegistry() *Registry { return &Registry{} }
 // error or a panic retries it. A job can run more than once, so the handler's
 // effects should be safe to repeat.
 func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, fn != nil, false, func(ctx context.Context, _ pgx.Tx, job *Job[T]) error { return fn(ctx, job) }, opts)
+	register(reg, fn != nil, false, func(ctx context.Context, _ pgx.Tx, jobs []*Job[T]) error { return fn(ctx, jobs[0]) }, opts)
 }
 
 // RegisterTx is like [Register], for a handler whose writes must happen exactly
@@ -39,9 +39,10 @@ func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error,
 // fail with [pgx.ErrTxClosed].
 //
 // The transaction is READ COMMITTED. Its connection is not one of the
-// application's: a pool opens as many more as their MaxConns allows.
+// application's: a pool opens as many more as their MaxConns allows, and claims a job
+// only when it has one free.
 func RegisterTx[T Payload](reg *Registry, fn func(context.Context, pgx.Tx, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, fn != nil, true, fn, opts)
+	register(reg, fn != nil, true, func(ctx context.Context, tx pgx.Tx, jobs []*Job[T]) error { return fn(ctx, tx, jobs[0]) }, opts)
 }
 
 // HandlerOption changes how a kind is worked.
@@ -68,31 +69,51 @@ type handler struct {
 	timeout time.Duration
 	backoff func() backoff.BackOff
 	inTx    bool
-	// bind makes the typed job of an attempt.
-	bind func(*engine.Attempt) boundJob
+	// bind makes the typed jobs of a batch.
+	bind func([]attempt) typedBatch
 }
 
-// boundJob is a typed job and its handler.
-type boundJob interface {
-	info() *Info
-	decode() error
+// typedBatch is the typed jobs of a batch, and their handler.
+type typedBatch interface {
+	// decode reads the payload of the batch's job i.
+	decode(i int) error
+	// call runs the handler on the jobs whose attempts have no error.
 	call(context.Context, pgx.Tx) error
 }
 
-type binding[T Payload] struct {
-	Job[T]
-	fn func(context.Context, pgx.Tx, *Job[T]) error
+// batchFunc is the shape that every sort of handler is given.
+type batchFunc[T Payload] func(context.Context, pgx.Tx, []*Job[T]) error
+
+type jobsOf[T Payload] struct {
+	jobs []*Job[T]
+	fn   batchFunc[T]
 }
 
-func (b *binding[T]) info() *Info                               { return &b.Info }
-func (b *binding[T]) decode() error                             { return decodePayload(b.RawPayload, &b.Payload) }
-func (b *binding[T]) call(ctx context.Context, tx pgx.Tx) error { return b.fn(ctx, tx, &b.Job) }
+func (fn batchFunc[T]) bind(attempts []attempt) typedBatch {
+	jobs := make([]*Job[T], len(attempts))
+	for i := range attempts {
+		a := &attempts[i]
+		jobs[i] = &Job[T]{Info: a.job.Info, attempt: a}
+		a.info = &jobs[i].Info
+	}
+	return &jobsOf[T]{jobs, fn}
+}
 
-func register[T Payload](reg *Registry, hasFunc, inTx bool, fn func(context.Context, pgx.Tx, *Job[T]) error, opts []HandlerOption) {
-	h, err := describe[T](hasFunc, opts)
+func (b *jobsOf[T]) decode(i int) error {
+	return decodePayload(b.jobs[i].RawPayload, &b.jobs[i].Payload)
+}
+
+func (b *jobsOf[T]) call(ctx context.Context, tx pgx.Tx) error {
+	jobs := b.jobs
+	if len(jobs) > 1 {
+		jobs = slices.DeleteFunc(slices.Clone(jobs), func(job *Job[T]) bool { return job.attempt.err != nil })
+	}
+	return b.fn(ctx, tx, jobs)
+}
+
+func register[T Payload](reg *Registry, hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOption) {
+	h, err := newHandler(hasFunc, inTx, fn, opts)
 	reg.problems.add(err)
-	h.inTx = inTx
-	h.bind = func(a *engine.Attempt) boundJob { return &binding[T]{Job[T]{attempt: a}, fn} }
 	if reg.handlers == nil {
 		reg.handlers = map[string]*handler{}
 	}
@@ -104,9 +125,9 @@ func register[T Payload](reg *Registry, hasFunc, inTx bool, fn func(context.Cont
 	}
 }
 
-// describe learns what it can of T from its zero value, and checks it.
-func describe[T Payload](hasFunc bool, opts []HandlerOption) (*handler, error) {
-	h := &handler{typ: reflect.TypeFor[T](), timeout: 30 * time.Minute}
+// newHandler learns what it can of T from its zero value, and checks it.
+func newHandler[T Payload](hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
+	h := &handler{typ: reflect.TypeFor[T](), timeout: 30 * time.Minute, inTx: inTx, bind: fn.bind}
 	var p problems
 	p.add(isolate(func() error {
 		zero, err := lossless.Sample[T]()
@@ -123,7 +144,7 @@ func describe[T Payload](hasFunc bool, opts []HandlerOption) (*handler, error) {
 		}
 	}
 	for _, kind := range h.kinds {
-		p.add(store.CheckName("kind", kind, maxName))
+		p.add(model.CheckName("kind", kind, maxName))
 	}
 	if !hasFunc {
 		p.add(errors.New("the function is nil"))

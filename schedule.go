@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queue/queue/internal/engine"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -33,10 +34,10 @@ type Schedule struct {
 }
 
 // stored checks a schedule, and names it in any error.
-func (s Schedule) stored() (store.Schedule, error) {
-	out := store.Schedule{Name: s.Name, Cron: s.Cron, Location: s.Location.String(), CatchUp: cmp.Or(s.CatchUp, 1)}
+func (s Schedule) stored() (model.Schedule, error) {
+	out := model.Schedule{Name: s.Name, Cron: s.Cron, Location: s.Location.String(), CatchUp: cmp.Or(s.CatchUp, 1)}
 	var p problems
-	p.add(store.CheckName("name", s.Name, maxGroup))
+	p.add(model.CheckName("name", s.Name, maxGroup))
 	if !portable(cmp.Or(s.Location, time.UTC)) {
 		p.addf("other processes cannot load the Location %q by name; use time.LoadLocation with a name like \"Europe/Berlin\"", out.Location)
 	} else {
@@ -72,7 +73,7 @@ func portable(location *time.Location) bool {
 }
 
 // prepareTemplate prepares a job that is stored to be inserted later, many times.
-func prepareTemplate(p Payload, opts []InsertOption) (store.NewJob, error) {
+func prepareTemplate(p Payload, opts []InsertOption) (model.NewJob, error) {
 	job, err := (&preparer{opts: opts}).prepare(p)
 	if err == nil && !job.RunAt.IsZero() {
 		err = errors.New("RunAt does not suit a job that is inserted again and again; use Delay")
@@ -81,8 +82,8 @@ func prepareTemplate(p Payload, opts []InsertOption) (store.NewJob, error) {
 }
 
 // declare checks the schedules of a Config.
-func declare(p *problems, schedules []Schedule) map[string]store.Schedule {
-	declared := map[string]store.Schedule{}
+func declare(p *problems, schedules []Schedule) map[string]model.Schedule {
+	declared := map[string]model.Schedule{}
 	for _, s := range schedules {
 		if _, twice := declared[s.Name]; twice {
 			p.addf("schedule %.80q is declared twice", s.Name)
@@ -115,7 +116,7 @@ func SetSchedule(ctx context.Context, db DB, schedule Schedule) error {
 // DeleteSchedule removes a schedule. Jobs that it has inserted stay.
 func DeleteSchedule(ctx context.Context, db DB, name string) error {
 	return command(ctx, db, fmt.Sprintf("delete schedule %.80q", name), func(s store.Schema, db store.DB) error {
-		if !store.Storable(name) {
+		if !model.Storable(name) {
 			return ErrNotFound
 		}
 		deleted, existed, err := s.DeleteSchedule(ctx, db, name)
@@ -148,11 +149,6 @@ type ScheduleInfo struct {
 // Schedules lists the stored schedules, by name.
 func Schedules(ctx context.Context, db DB) ([]ScheduleInfo, error) {
 	return query(ctx, db, "list schedules", func(s store.Schema, db store.DB) ([]ScheduleInfo, error) {
-		stored, err := s.Schedules(ctx, db)
-		out := make([]ScheduleInfo, len(stored))
-		for i, s := range stored {
-			out[i] = ScheduleInfo{s.Name, s.Cron, s.Location, s.CatchUp, s.Spec.Kind, s.Spec.Queue, s.NextAt, s.LastAt, s.Declared, s.Active}
-		}
-		return out, err
+		return store.Schedules[ScheduleInfo](ctx, s, db)
 	})
 }

@@ -61,8 +61,8 @@ func statsOf(q store.QueueStats) QueueStats {
 func limitsOf(l store.Limits) Limits {
 	return Limits{
 		Concurrency: int(l.Concurrency), GroupConcurrency: int(l.GroupConcurrency), Ordered: l.Ordered,
-		Rate:      Rate{int(l.Rate), time.Duration(l.RatePer) * time.Microsecond},
-		GroupRate: Rate{int(l.GroupRate), time.Duration(l.GroupRatePer) * time.Microsecond},
+		Rate:      Rate{Jobs: int(l.Rate), Per: time.Duration(l.RatePer) * time.Microsecond},
+		GroupRate: Rate{Jobs: int(l.GroupRate), Per: time.Duration(l.GroupRatePer) * time.Microsecond},
 	}
 }
 

@@ -47,7 +47,10 @@ func (w *Waiter) Wait(ctx context.Context, id int64) (*Info, error) {
 		if err := w.await(ctx, s, db, watch); err != nil {
 			return nil, err
 		}
-		return infoOf(watch.job)
+		if watch.job == nil {
+			return nil, ErrNotFound
+		}
+		return watch.job.Info(), nil
 	})
 }
 

@@ -1,18 +1,17 @@
 package queue
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
+	"sync/atomic"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/engine"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/model"
 )
 
 // A handler's context ends with one of these as its [context.Cause], or with
@@ -35,57 +34,92 @@ var (
 // has already committed.
 type Middleware func(ctx context.Context, job *Info, next func(context.Context) error) error
 
-// worker runs attempts.
+// worker calls the handlers, for a pool or a pull.
 type worker struct {
 	handlers   map[string]*handler
 	middleware []Middleware
 	backoff    func() backoff.BackOff
 	log        *slog.Logger
+
+	// A pull sets these.
+	gaveUp  func() bool // whether its caller has stopped the call, through no fault of the jobs
+	onError func(error)
 }
 
-// work is one attempt from start to end. However the user's code ends, it hands in an outcome.
-func (w *worker) work(a *engine.Attempt) {
-	h := w.handlers[a.Job.Kind]
-	guard(func() error { return w.attempt(h, a) }, func(err error) { a.End(w.decide(h, a, err)) })
+// attempt is one job of a running batch.
+type attempt struct {
+	batch  *engine.Batch
+	job    *model.Claimed
+	info   *Info // the handler's copy of job.Info
+	result atomic.Pointer[string]
+	err    error // of this job alone, as when its payload does not decode
 }
 
-func (w *worker) attempt(h *handler, a *engine.Attempt) error {
-	if a.Ctx.Err() != nil {
-		return engine.ErrBlameless
+func (a *attempt) setResult(result string) error {
+	if a.batch.Ended() {
+		return ErrLeaseLost
 	}
-	job := h.bind(a)
-	if err := job.info().load(a.Job); err != nil {
-		return err
-	}
-	run := func(ctx context.Context) error { return job.call(ctx, nil) }
-	if h.inTx {
-		conn, done, err := a.Connect()
-		if err != nil {
-			return err
-		}
-		defer done()
-		job.info().Progress = nil
-		run = func(ctx context.Context) error {
-			return engine.Transact(ctx, conn, []*engine.Attempt{a}, func(tx pgx.Tx) error { return job.call(ctx, tx) })
-		}
-	}
+	a.result.Store(&result)
+	return nil
+}
 
-	deadline := time.Now().Add(h.timeout)
-	a.SetDeadline(deadline)
-	ctx, cancel := context.WithDeadline(incomingMetadata(a.Ctx, job.info()), deadline)
+func (a *attempt) completion() model.Outcome {
+	o := model.Outcome{Attempt: a.job.Attempt, Verdict: model.Complete}
+	if result := a.result.Load(); result != nil {
+		o.Result = *result
+	}
+	return o
+}
+
+// work runs one batch from start to end. However the user's code ends, every job gets an outcome.
+func (w *worker) work(b *engine.Batch) {
+	h := w.handlers[b.Jobs[0].Info.Kind]
+	attempts := make([]attempt, len(b.Jobs))
+	for i, job := range b.Jobs {
+		attempts[i].batch, attempts[i].job = b, job
+	}
+	guard(
+		func() error { return w.run(h, b, attempts) },
+		func(err error) { b.End(w.decide(h, attempts, err)) },
+	)
+}
+
+// run gives the handler its context, and calls it inside the middleware.
+func (w *worker) run(h *handler, b *engine.Batch, attempts []attempt) error {
+	deadline, ok := b.Begin(h.timeout)
+	if !ok {
+		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(b.Ctx))
+	}
+	jobs := h.bind(attempts)
+	for i := range attempts {
+		if h.inTx {
+			attempts[i].info.Progress = nil
+		}
+	}
+	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(b.Ctx, b.Jobs), batchKey{}, b), deadline)
 	defer cancel()
-	return through(ctx, w.middleware, job.info(), func(ctx context.Context) (err error) {
-		defer func() {
-			if v := recover(); v != nil {
-				err = crashed(v)
-			}
-		}()
-		if err := job.decode(); err != nil {
+
+	return through(ctx, w.middleware, attempts[0].info, func(ctx context.Context) error {
+		if err := decodeAll(jobs, attempts); err != nil {
 			return err
 		}
-		return run(ctx)
+		return recovering(func() error {
+			if !h.inTx {
+				return jobs.call(ctx, nil)
+			}
+			return b.Transact(ctx, func(tx pgx.Tx) ([]model.Outcome, error) {
+				err := jobs.call(ctx, tx)
+				return completions(attempts), err
+			})
+		})
 	})
 }
+
+// batchKey marks a handler's context with its batch.
+type batchKey struct{}
+
+// errNotBegun is the error of a batch that was interrupted before its handler was called.
+var errNotBegun = errors.New("the handler did not begin")
 
 // through calls last inside the middleware, of which the first is outermost.
 func through(ctx context.Context, middleware []Middleware, job *Info, last func(context.Context) error) error {
@@ -95,112 +129,31 @@ func through(ctx context.Context, middleware []Middleware, job *Info, last func(
 	return middleware[0](ctx, job, func(ctx context.Context) error { return through(ctx, middleware[1:], job, last) })
 }
 
-// decide turns what a handler returned into an outcome. Reading the error and
-// asking the backoff both run the user's code, so each is isolated.
-func (w *worker) decide(h *handler, a *engine.Attempt, err error) store.Outcome {
-	if err == nil {
-		return store.Outcome{Verdict: store.Complete}
+// decodeAll decodes the payloads. Among several jobs, one that does not decode fails alone.
+// It returns an error if no job is left to call the handler with.
+func decodeAll(jobs typedBatch, attempts []attempt) (err error) {
+	if len(attempts) == 1 {
+		return recovering(func() error { return jobs.decode(0) })
 	}
-	var (
-		o        store.Outcome
-		hasDelay bool
-	)
-	if broke := isolate(func() error { o, hasDelay = classify(err, context.Cause(a.Ctx)); return nil }); broke != nil {
-		o = store.Outcome{Verdict: store.Retry, Failure: failure(fmt.Errorf("reading the handler's %T: %w", err, broke))}
+	left := len(attempts)
+	for i := range attempts {
+		if attempts[i].err = recovering(func() error { return jobs.decode(i) }); attempts[i].err != nil {
+			left, err = left-1, attempts[i].err
+		}
 	}
-	if o.Verdict == store.Retry && !hasDelay {
-		w.backOff(h, a, &o)
+	if left > 0 {
+		return nil
 	}
-	w.logOutcome(a, o)
-	return o
+	return err
 }
 
-// verdictOf reads a handler's error, given why its context ended, if it did.
-func verdictOf(err, cause error) store.Verdict {
-	_, snoozed := errors.AsType[snooze](err)
-	_, permanent := errors.AsType[*backoff.PermanentError](err)
-	_, panicked := errors.AsType[*crash](err)
-	interrupted := errors.Is(cause, ErrShutdown) || errors.Is(cause, ErrLeaseLost)
-	switch {
-	case err == nil:
-		return store.Complete
-	case snoozed:
-		return store.Snooze
-	case errors.Is(err, engine.ErrBlameless), interrupted && (errors.Is(err, context.Canceled) || errors.Is(err, cause)):
-		return store.Release
-	case permanent:
-		return store.Fail
-	case interrupted && !panicked:
-		return store.Release
+// completions returns the outcomes of the jobs that have no error of their own.
+func completions(attempts []attempt) []model.Outcome {
+	outcomes := make([]model.Outcome, 0, len(attempts))
+	for i := range attempts {
+		if attempts[i].err == nil {
+			outcomes = append(outcomes, attempts[i].completion())
+		}
 	}
-	return store.Retry
-}
-
-// classify adds to the verdict what else the error says.
-func classify(err, cause error) (o store.Outcome, hasDelay bool) {
-	o.Verdict = verdictOf(err, cause)
-	if s, ok := errors.AsType[snooze](err); ok {
-		o.Delay = min(max(time.Duration(s), minSnooze), maxDelay)
-	} else if after, ok := errors.AsType[*retryAfter](err); ok {
-		o.Delay, hasDelay = min(max(after.delay, 0), maxDelay), true
-	}
-	if errors.Is(cause, ErrCancelled) && errors.Is(err, context.Canceled) {
-		err = cause
-	}
-	if o.Verdict == store.Retry || o.Verdict == store.Fail {
-		o.Failure = failure(err)
-	}
-	return o, hasDelay
-}
-
-// NextState tells [Middleware] where err, from an attempt on job under ctx, leads:
-// to [StateScheduled] for a snooze, even of a job that has failed before, to
-// [StateReady] for an attempt that is given back, or else to the state of that
-// name. It cannot foresee a [backoff.Stop].
-func NextState(ctx context.Context, job *Info, err error) State {
-	cause := context.Cause(ctx)
-	switch verdict := verdictOf(err, cause); {
-	case verdict == store.Complete:
-		return StateCompleted
-	case errors.Is(cause, ErrCancelled):
-		return StateCancelled
-	case verdict == store.Snooze:
-		return StateScheduled
-	case verdict == store.Release:
-		return StateReady
-	case verdict == store.Fail || job.Attempt >= job.MaxAttempts:
-		return StateFailed
-	}
-	return StateRetrying
-}
-
-// backOff sets the delay of a retry, or fails the job if the policy says to stop.
-func (w *worker) backOff(h *handler, a *engine.Attempt, o *store.Outcome) {
-	policy := h.backoff
-	if policy == nil {
-		policy = w.backoff
-	}
-	attempt := int(a.Job.Attempt)
-	if broke := isolate(func() error { o.Delay = nthDelay(policy, attempt); return nil }); broke != nil {
-		o.Delay = nthDelay(nil, attempt)
-		both := failure(fmt.Errorf("%.2048s; then the backoff failed: %w", o.Failure.Message, broke))
-		o.Failure = &store.Failure{Message: both.Message, Stack: cmp.Or(o.Failure.Stack, both.Stack)}
-	}
-	if o.Delay == backoff.Stop {
-		o.Verdict = store.Fail
-	}
-}
-
-func (w *worker) logOutcome(a *engine.Attempt, o store.Outcome) {
-	if o.Failure == nil {
-		return
-	}
-	level, message := slog.LevelWarn, "queue: attempt failed"
-	if errors.Is(context.Cause(a.Ctx), ErrCancelled) {
-		level, message = slog.LevelInfo, "queue: job cancelled"
-	} else if o.Verdict == store.Fail || a.Job.Attempt >= a.Job.MaxAttempts {
-		level, message = slog.LevelError, "queue: job failed for good"
-	}
-	w.log.Log(a.Ctx, level, message, "job", a.Job.ID, "kind", a.Job.Kind, "queue", a.Job.Queue,
-		"attempt", a.Job.Attempt, "error", o.Failure.Message)
+	return outcomes
 }

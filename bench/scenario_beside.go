@@ -25,10 +25,11 @@ func init() {
 	add("Beside 1,000,000 finished jobs", seeded("finished", each(million, foreignJob), endForeign(nil), plain(usual)))
 
 	stale := seeded("stale statistics",
-		statement("alter table queue.job set (autovacuum_enabled = off); alter table queue.history set (autovacuum_enabled = off)"),
+		statement("do $$ declare t regclass; begin for t in select oid from pg_class where relnamespace = 'queue'::regnamespace and relkind = 'r' "+
+			"loop execute format('alter table %s set (autovacuum_enabled = off)', t); end loop; end $$"),
 		statement("vacuum analyze"),
 		plain(usual),
-		statement("select count(payload) from queue.job")) // sets hint bits, as VACUUM does for the others
+		statement("select count(payload) from queue.job; select count(bytes) from queue.waiting")) // sets hint bits, as VACUUM does for the others
 	stale.unanalyzed = true
 	add("With statistics taken while the table was empty", stale)
 	register(s)

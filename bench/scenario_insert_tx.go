@@ -31,8 +31,8 @@ func init() {
 	}
 	add("insert-tx", 50, "One job per transaction, 16 connections",
 		"Each connection repeats BEGIN, insert, COMMIT for 3 s. The contender's own pool listens and receives the notifications, "+
-			"but serves another queue, so that the cost of working jobs is left out. The bare INSERT writes the same row "+
-			"to our table, beside our pool, and neither returns an id nor notifies. River uses `InsertTx`, or, by COPY, "+
+			"but serves another queue, so that the cost of working jobs is left out. The bare INSERT writes the same rows "+
+			"to our tables, beside our pool, and neither returns an id nor notifies. River uses `InsertTx`, or, by COPY, "+
 			"`InsertManyFastTx` with one job and the default cooldown.", nil)
 	add("insert-tx-flush", 51, "One job per transaction, with a 1 ms flush",
 		"As `insert-tx`, with `commit_delay=1000` and `commit_siblings=0` standing in for a slower disk.",
@@ -82,8 +82,11 @@ func (bareInserter) insertTx(ctx context.Context, tx pgx.Tx, job noop, name stri
 		return err
 	}
 	_, err = tx.Exec(ctx, `
-		insert into queue.job (kind, queue, priority, max_attempts, created_at, run_at, payload)
-		values ($1, $2, $3, $4, statement_timestamp(), statement_timestamp(), $5)`,
+		with job as (
+			insert into queue.job (kind, queue, priority, max_attempts, created_at, payload)
+			values ($1, $2, $3, $4, statement_timestamp(), $5) returning *)
+		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+		select id, created_at, octet_length(payload), priority, false, queue, kind from job`,
 		job.Kind(), name, 0, 25, string(payload))
 	return err
 }

@@ -51,7 +51,7 @@ func (ours) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Co
 }
 
 func (ours) anyRunning() string {
-	return `select exists (select from queue.job where state = 'running' and kind = 'noop')`
+	return `select exists (select from queue.running r where (select kind from queue.job where id = r.id) = 'noop' order by id offset 0)`
 }
 
 func (ours) completed(ctx context.Context, db *pgxpool.Pool) (int64, error) {

@@ -22,17 +22,6 @@ type shown struct {
 	Waiting []queue.Finding `json:"waiting,omitempty"`
 }
 
-// MarshalJSON adds "waiting" to the job's object. The method that shown would
-// inherit from Info leaves it out.
-func (job shown) MarshalJSON() ([]byte, error) {
-	info, err := job.Info.MarshalJSON()
-	if err != nil || len(job.Waiting) == 0 {
-		return info, err
-	}
-	waiting, err := json.Marshal(job.Waiting)
-	return fmt.Appendf(bytes.TrimSuffix(info, []byte("}")), `,"waiting":%s}`, waiting), err
-}
-
 func (a *app) showCommand() *cobra.Command {
 	var ids []int64
 	return &cobra.Command{

@@ -45,9 +45,9 @@ type Conns struct {
 	own    *pgxpool.Pool
 	shared *semaphore.Weighted
 
-	handlers        *pgxpool.Pool // for transactional handlers
-	handlerFailures *FailureLog
-	loginTimeout    loginTimeout
+	handlers     *pgxpool.Pool // for transactional handlers
+	maxHandlers  int
+	loginTimeout loginTimeout
 
 	needsOverrides, proxied atomic.Bool
 	breaks                  atomic.Int64
@@ -58,12 +58,14 @@ type Conns struct {
 
 // New prepares connections like those of app. It dials only on demand.
 func New(app *pgxpool.Pool, o Options) (*Conns, error) {
-	c := &Conns{opts: o, app: app, shared: semaphore.NewWeighted(1), handlerFailures: NewFailureLog("begin a handler's transaction", o.Log)}
+	c := &Conns{opts: o, app: app, shared: semaphore.NewWeighted(1)}
 	c.loginTimeout = loginTimeout{short: c.ShortTimeout(), long: c.LongTimeout()}
 	c.open, c.closeSockets = context.WithCancel(context.Background())
 
 	var err error
-	if c.handlers, err = pgxpool.NewWithConfig(c.open, c.handlersConfig(app)); err != nil {
+	handlers := c.poolConfig(app, time.Second)
+	c.maxHandlers = int(handlers.MaxConns)
+	if c.handlers, err = pgxpool.NewWithConfig(c.open, handlers); err != nil {
 		return nil, err
 	}
 	if c.own, err = pgxpool.NewWithConfig(c.open, c.ownConfig(app)); err != nil {
@@ -101,7 +103,7 @@ func (c *Conns) Breaks() int64 { return c.breaks.Load() }
 func (c *Conns) Proxied() bool { return c.proxied.Load() }
 
 // NeedsOverrides reports whether the database's default isolation level or timeouts
-// are unfit for the library's statements. Do then behaves like [DoWithOverrides].
+// are unfit for the library's statements. Do then wraps each call in a transaction that overrides them.
 func (c *Conns) NeedsOverrides() bool { return c.needsOverrides.Load() }
 
 // Do runs fn on a connection, within timeout. Only the loops that have a
@@ -114,11 +116,11 @@ func (c *Conns) Do(ctx context.Context, timeout time.Duration, fn Call) error {
 		return err
 	}
 	if c.NeedsOverrides() {
-		err = DoWithOverrides(ctx, conn.Conn(), timeout, fn)
+		err = doWithOverrides(ctx, conn.Conn(), timeout, fn)
 	} else {
 		err = fn(ctx, conn)
 	}
-	if Release(conn) || NeedsNewSession(err) {
+	if release(conn) || NeedsNewSession(err) {
 		// What broke this connection has most likely broken the others.
 		c.breaks.Add(1)
 		c.own.Reset()
@@ -221,9 +223,9 @@ func (c *Conns) acquire(ctx context.Context, pool *pgxpool.Pool) (*pgxpool.Conn,
 	}
 }
 
-// Release returns conn to its pool, and reports whether it was broken. A broken one
+// release returns conn to its pool, and reports whether it was broken. A broken one
 // is removed instead, or it would keep its slot for the 15 s that pgx may take to close it.
-func Release(conn *pgxpool.Conn) (broken bool) {
+func release(conn *pgxpool.Conn) (broken bool) {
 	if conn.Conn().IsClosed() {
 		conn.Hijack()
 		return true

@@ -2,58 +2,166 @@ package conn
 
 import (
 	"context"
-	"errors"
+	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// handlersConfig configures the pool of transactional handlers, which is as large as app.
-func (c *Conns) handlersConfig(app *pgxpool.Pool) *pgxpool.Config {
-	return c.poolConfig(app, time.Second)
+const (
+	// refreshEvery is how often the reserve shrinks and has its connections checked.
+	refreshEvery = time.Second
+	// slowLogin is how long a connection may take to open before the reserve counts as exhausted.
+	slowLogin = 100 * time.Millisecond
+)
+
+// Reserve keeps open connections ready for transactional handlers. A job is claimed only
+// when its handler can begin, so the connection has to be in hand before the claim.
+//
+// It holds one while the pool is idle, and up to the application's MaxConns under load.
+type Reserve struct {
+	conns    *Conns
+	failures *FailureLog
+	refill   chan struct{}
+
+	mu        sync.Mutex // guards the rest
+	ready     []*HandlerConn
+	breaks    int64 // Conns.Breaks when those were last known to be good
+	inUse     int
+	target    int       // how many to keep ready
+	openingAt time.Time // since when Run has been trying to get one; zero if it is not
 }
 
-// AcquireForHandler returns a connection for a transactional handler. It retries
-// until ctx ends, and then returns the last error.
-func (c *Conns) AcquireForHandler(ctx context.Context) (*pgxpool.Conn, error) {
-	for {
-		conn, err := c.acquire(ctx, c.handlers)
-		if err == nil || ctx.Err() != nil || !sleep(ctx, c.handlerFailures.Failed(err)) {
-			return conn, err
+// NewReserve returns a reserve, which is empty until it runs.
+func (c *Conns) NewReserve() *Reserve {
+	return &Reserve{conns: c, failures: NewFailureLog("begin a handler's transaction", c.opts.Log), refill: make(chan struct{}, 1), target: 1}
+}
+
+// Size is the most connections that handlers can use at once.
+func (r *Reserve) Size() int { return r.conns.maxHandlers }
+
+// Run fills the reserve until ctx ends, and calls onReady whenever it has added a connection.
+func (r *Reserve) Run(ctx context.Context, onReady func()) {
+	defer r.putAway(false)
+	refresh := time.NewTicker(refreshEvery)
+	defer refresh.Stop()
+	for ctx.Err() == nil {
+		for r.wantsMore() && ctx.Err() == nil {
+			pooled, err := r.conns.acquire(ctx, r.conns.handlers)
+			if err == nil {
+				r.add(pooled)
+				onReady()
+			} else if ctx.Err() == nil {
+				sleep(ctx, r.failures.Failed(err))
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-r.refill:
+		case <-refresh.C:
+			r.putAway(true)
 		}
 	}
 }
 
-// ReleaseForHandler takes back a handler's connection. If it is broken, or the caller
-// found its server read-only, the other connections are replaced too.
-func (c *Conns) ReleaseForHandler(conn *pgxpool.Conn, readOnly bool) {
-	if Release(conn) || readOnly {
-		c.handlers.Reset()
+func (r *Reserve) wantsMore() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.ready) >= min(r.target, r.Size()-r.inUse) {
+		r.openingAt = time.Time{}
+		return false
+	}
+	if r.openingAt.IsZero() {
+		r.openingAt = time.Now()
+	}
+	return true
+}
+
+func (r *Reserve) add(pooled *pgxpool.Conn) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.ready) == 0 {
+		r.breaks = r.conns.Breaks()
+	}
+	r.openingAt = time.Time{}
+	r.ready = append(r.ready, &HandlerConn{pooled: pooled, conn: pooled.Conn(), onRelease: r.released})
+}
+
+// putAway hands the ready connections back to their pool, which pings each before its
+// next use, and closes those that stay idle.
+func (r *Reserve) putAway(shrink bool) {
+	r.mu.Lock()
+	ready := r.ready
+	if r.ready = nil; shrink {
+		r.target = max(r.target/2, 1)
+	}
+	r.mu.Unlock()
+	for _, h := range ready {
+		h.conn.PgConn().CustomData()[needsPing] = true
+		release(h.pooled)
 	}
 }
 
-// HandlerFailures is where the caller reports whether a handler's transaction could begin.
-func (c *Conns) HandlerFailures() *FailureLog { return c.handlerFailures }
-
-// HandlerErr says why handlers cannot begin their transactions. An old failure
-// does not count, since it only means that no handler has tried again.
-func (c *Conns) HandlerErr() error { return c.handlerFailures.errWithin(2 * c.ShortTimeout()) }
-
-// Rollback ends whatever transaction a handler has left conn in, or else closes conn.
-//
-// It also releases the session's advisory locks. They outlive a rollback, and a handler
-// cannot release them itself once a statement in its transaction has failed.
-func Rollback(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := conn.Exec(ctx, "rollback; select pg_advisory_unlock_all()"); err != nil {
-		return errors.Join(err, conn.Close(ctx))
+// Take empties the reserve. The caller releases the connections that it uses, and passes
+// the others to PutBack.
+func (r *Reserve) Take() []*HandlerConn {
+	r.mu.Lock()
+	stale := len(r.ready) > 0 && r.breaks != r.conns.Breaks()
+	r.mu.Unlock()
+	if stale { // what broke another connection has most likely broken these
+		r.putAway(false)
+		r.requestRefill()
 	}
-	return nil
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	taken := r.ready
+	r.ready, r.inUse = nil, r.inUse+len(taken)
+	for _, h := range taken {
+		h.NeedsOverrides = r.conns.NeedsOverrides()
+	}
+	return taken
 }
 
-// Discard removes conn from its pool and closes its socket, which rolls back any
-// transaction. It is safe while another goroutine is using the connection. Afterwards
-// conn must not be used or released.
-func Discard(conn *pgxpool.Conn) {
-	_ = conn.Hijack().PgConn().Conn().Close() // it is closed either way
+// PutBack returns what is left of a Take, of which the caller has used that many. If it
+// used them all, the reserve grows.
+func (r *Reserve) PutBack(left []*HandlerConn, used int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ready, r.inUse = append(r.ready, left...), r.inUse-len(left)
+	if used > 0 {
+		r.target = min(max(r.target, 2*used), r.Size())
+		r.requestRefill()
+	}
 }
+
+func (r *Reserve) released(broken bool) {
+	if broken {
+		r.conns.handlers.Reset() // the others are probably broken too
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inUse--
+	r.requestRefill()
+}
+
+func (r *Reserve) requestRefill() {
+	select {
+	case r.refill <- struct{}{}:
+	default:
+	}
+}
+
+// Exhausted reports whether no connection is ready and none can be expected soon.
+func (r *Reserve) Exhausted() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.ready) == 0 && (r.inUse >= r.Size() || !r.openingAt.IsZero() && time.Since(r.openingAt) > slowLogin)
+}
+
+// Failures is where the caller reports whether a handler's transaction could begin.
+func (r *Reserve) Failures() *FailureLog { return r.failures }
+
+// Err says why handlers cannot begin their transactions. An old failure does not count,
+// since it only means that no handler has tried again.
+func (r *Reserve) Err() error { return r.failures.errWithin(2 * r.conns.ShortTimeout()) }

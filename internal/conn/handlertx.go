@@ -30,7 +30,7 @@ func (t *HandlerTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }
 
 // Revoke ends the handler's access. It does not wait for the handler, and may be called
 // more than once and from any goroutine. If it returns false, the handler may still be
-// able to reach the connection, which the caller must [Discard] when it is done with it.
+// able to reach the connection, which the caller must discard when it is done with it.
 func (t *HandlerTx) Revoke() (reusable bool) {
 	g := t.guard
 	g.mu.Lock()
@@ -44,7 +44,7 @@ func (t *HandlerTx) Revoke() (reusable bool) {
 
 // Err returns an error if the handler left a call in progress or a result unread. The
 // transaction then cannot commit, and another goroutine may be using the connection, so
-// the caller must do nothing with it but [Discard] it. Call Err after the handler has
+// the caller must do nothing with it but discard it. Call Err after the handler has
 // returned and after Revoke.
 func (t *HandlerTx) Err() error {
 	g := t.guard

@@ -5,153 +5,152 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	dbconn "github.com/queue/queue/internal/conn"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/model"
 )
 
-// Behind a pooler, a failover can lose an outcome and break no connection. So once
-// in this many leases, a pool checks its jobs as if one had broken.
-const auditEvery = 4
-
-// Lease is a pool's right to the jobs it has claimed. One heartbeat covers them
-// all, so a long job costs no writes.
-type Lease struct {
-	link    *Link
-	roster  *Roster
-	trouble *dbconn.FailureLog
-	renewed signal    // raised when a lapsed lease is live again
-	since   time.Time // of the first join, by the database's clock
+// lease is a pool's right to the jobs that it has claimed. One heartbeat covers them all,
+// so a long job costs no writes.
+type lease struct {
+	rt       *runtime
+	failures *conn.FailureLog
+	revived  signal      // raised when a lease that was not live is live again
+	shortage atomic.Bool // handlers have run out of connections since the last heartbeat
+	since    time.Time   // of the first join, by the database's clock
 
 	mu    sync.Mutex // guards the rest
 	id    int64      // 0 when there is none
-	until time.Time  // by our clock: safely before anyone may rescue it
+	until time.Time  // by our clock, and safely before anyone may rescue its jobs
 	lapse *time.Timer
 }
 
-// NewLease returns a lease for the attempts of roster. It is not yet joined.
-func NewLease(link *Link, roster *Roster) *Lease {
-	return &Lease{link: link, roster: roster, renewed: newSignal(), trouble: dbconn.NewFailureLog("renew the lease", link.Log)}
+func newLease(rt *runtime) *lease {
+	return &lease{rt: rt, revived: newSignal(), failures: conn.NewFailureLog("renew the lease", rt.Log)}
 }
 
+func newLeaseID() int64 { return rand.Int64() | 1 }
+
 // current returns the lease's id, and whether it is safe to work under it.
-func (l *Lease) current() (id int64, live bool) {
+func (l *lease) current() (id int64, live bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.id, l.id != 0 && time.Now().Before(l.until)
 }
 
-// Keep joins if need be, and renews the lease until ctx ends.
-func (l *Lease) Keep(ctx context.Context) {
-	every := l.link.upkeepInterval()
+// keep joins if need be, and renews the lease until ctx ends. It calls leftBehind if a
+// migration has made the schema too new for this library.
+func (l *lease) keep(ctx context.Context, leftBehind func()) {
 	var pause time.Duration
 	if id, _ := l.current(); id != 0 {
-		pause = every
+		pause = l.rt.upkeepInterval()
 	}
-	for audited := time.Now(); wait(ctx, pause, nil); {
-		if l.link.Proxied() && time.Since(audited) > auditEvery*l.link.Member.Duration {
-			audited = time.Now()
-			l.link.audits.Add(1)
-		}
-		pause = every
-		if err := l.beat(ctx); err == nil {
-			l.trouble.Succeeded()
+	for wait(ctx, pause, nil) {
+		pause = l.rt.upkeepInterval()
+		if err := l.heartbeat(ctx, leftBehind); err == nil {
+			l.failures.Succeeded()
 		} else if ctx.Err() == nil {
-			pause = min(l.trouble.Failed(err), every)
+			pause = min(l.failures.Failed(err), pause)
 		}
 	}
 }
 
-func (l *Lease) beat(ctx context.Context) error {
+func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 	id, _ := l.current()
 	if id == 0 {
-		return l.join(ctx, l.link.Do)
+		return l.join(ctx)
 	}
-	var (
-		cancelled []int64
-		alive     bool
-	)
-	sent, tally := time.Now(), l.roster.takeTally()
-	err := l.link.Do(ctx, l.link.ShortTimeout(), func(ctx context.Context, conn store.Conn) (err error) {
-		cancelled, alive, err = l.link.Schema.Heartbeat(ctx, conn, id, tally)
+	report := model.Report{Tally: l.rt.recorder.takeTally(), MaxConns: l.rt.reserve.Size()}
+	if l.shortage.Swap(false) {
+		report.WaitingKinds = l.rt.TxKinds
+	}
+	var reply model.Heartbeat
+	sent := time.Now()
+	err := l.rt.conns.Do(ctx, l.rt.conns.ShortTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+		reply, err = l.rt.Schema.Heartbeat(ctx, db, id, report)
 		return err
 	})
-	if err != nil || !alive {
-		l.roster.restoreTally(tally)
+	if err != nil || !reply.Reported {
+		l.rt.recorder.addTally(report.Tally)
 	}
 	switch {
 	case err != nil:
 		return err
-	case !alive:
-		l.link.Log.Warn("queue: this pool was taken for dead and its jobs were given to others; joining again")
-		l.set(0, time.Time{})
-		l.roster.Interrupt(ErrLeaseLost)
-		return l.join(ctx, l.link.Do)
+	case !reply.Alive:
+		l.rt.Log.Warn("queue: this pool was taken for dead and its jobs were given to others; joining again")
+		l.renewed(0, time.Time{})
+		l.rt.inFlight.interrupt(ErrLeaseLost)
+		return l.join(ctx)
+	case reply.LeftBehind:
+		leftBehind()
 	}
-	l.set(id, sent)
-	l.roster.cancel(cancelled)
+	l.renewed(id, sent)
+	l.rt.inFlight.cancel(reply.Cancelled)
 	return nil
 }
 
-func (l *Lease) join(ctx context.Context, do doer) error {
-	id, sent := rand.Int64()|1, time.Now()
-	err := do(ctx, l.link.ShortTimeout(), func(ctx context.Context, conn store.Conn) error {
-		since, err := l.link.Schema.Join(ctx, conn, id, l.link.Member, l.since)
-		if err == nil {
-			l.since = since
-		}
+func (l *lease) join(ctx context.Context) error {
+	if l.rt.Lease.Pull { // its lease comes with its claim, and it makes no second one
+		return nil
+	}
+	id, sent := newLeaseID(), time.Now()
+	var since time.Time
+	err := l.rt.conns.Do(ctx, l.rt.conns.ShortTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+		since, err = l.rt.Schema.CreateLease(ctx, db, id, l.rt.Lease, l.since)
 		return err
 	})
 	if err == nil {
-		l.set(id, sent)
+		l.since = since
+		l.renewed(id, sent)
 	}
 	return err
 }
 
-// set records a renewal. The lease is trusted for four fifths of its length
-// from when the renewal was sent, which leaves handlers the last fifth to stop.
-func (l *Lease) set(id int64, sent time.Time) {
+// renewed records a renewal. The lease is trusted for four fifths of its length from when
+// the renewal was sent, which leaves handlers the last fifth to stop in.
+func (l *lease) renewed(id int64, sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lapse != nil {
 		l.lapse.Stop()
 	}
 	if time.Now().After(l.until) {
-		l.renewed.raise()
+		l.revived.raise()
 	}
-	l.id, l.until = id, sent.Add(l.link.Member.Duration*4/5)
+	l.id, l.until = id, sent.Add(l.rt.Lease.Duration*4/5)
 	if id != 0 {
-		l.lapse = time.AfterFunc(time.Until(l.until), func() { l.roster.Interrupt(ErrLeaseLost) })
+		l.lapse = time.AfterFunc(time.Until(l.until), func() { l.rt.inFlight.interrupt(ErrLeaseLost) })
 	}
 }
 
-// Leave gives up the lease, after Keep has returned, and releases any job still
-// under it. It always looks, since nothing rescues a job whose lease is gone.
-func (l *Lease) Leave(ctx context.Context) error { return l.leave(ctx, l.link.Do, false) }
+// reportShortage has the next heartbeat say that connections are the limit.
+func (l *lease) reportShortage() { l.shortage.Store(true) }
 
-// leave skips that look if the caller has just seen every job settled.
-func (l *Lease) leave(ctx context.Context, do doer, settled bool) error {
+// leave gives up the lease, after keep has returned. Nothing rescues a job whose lease is
+// gone, so it gives back any job that is still under it, unless the caller knows of none.
+func (l *lease) leave(ctx context.Context, do doFunc, holdsNothing bool) error {
 	id, _ := l.current()
-	l.set(0, time.Time{})
+	l.renewed(0, time.Time{})
 	if id == 0 {
 		return nil
 	}
-	tally := l.roster.takeTally()
-	leave := func(ctx context.Context, conn store.Conn) error {
-		return l.link.Schema.Leave(ctx, conn, id, settled, tally)
+	tally := l.rt.recorder.takeTally()
+	leave := func(ctx context.Context, db conn.Querier) error {
+		return l.rt.Schema.Leave(ctx, db, id, holdsNothing, tally)
 	}
-	if do(ctx, l.link.ShortTimeout(), leave) == nil {
+	if do(ctx, l.rt.conns.ShortTimeout(), leave) == nil {
 		return nil
 	}
 	// That may only have been a stale connection, or else a failover that lost commits.
-	settled = false
-	return do(ctx, l.link.ShortTimeout(), leave)
+	holdsNothing = false
+	return do(ctx, l.rt.conns.ShortTimeout(), leave)
 }
 
-// Err says what is wrong with the lease, if anything.
-func (l *Lease) Err() error {
-	if err := l.trouble.Err(); err != nil {
+// err says what is wrong with the lease, if anything.
+func (l *lease) err() error {
+	if err := l.failures.Err(); err != nil {
 		return err
 	}
 	if _, live := l.current(); !live {

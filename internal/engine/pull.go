@@ -2,235 +2,170 @@ package engine
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	dbconn "github.com/queue/queue/internal/conn"
-	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/model"
 )
 
-// Puller takes jobs without a running pool. For the length of one batch it is a
-// small pool itself, with a lease and the same claim and outcome statements. It
-// borrows one connection of the application's; its link dials only for a
-// heartbeat or to listen.
-type Puller struct {
-	app   *pgxpool.Pool
-	link  *Link
-	queue string
-	max   int
-
-	tidiedAt time.Time
+// Pull takes the jobs of one claim without a running pool. It runs them with a pool's parts,
+// but on a connection that it borrows from the application, and one batch at a time.
+type Pull struct {
+	*runtime
+	Queue string
+	// Split divides the claimed jobs into batches, in the order in which to run them.
+	Split func([]*model.Claimed) [][]*model.Claimed
+	// Waited says that Run found no job at first, and had to wait for one.
+	Waited bool
 }
 
-// NewPuller returns a puller for the one queue in s, whose concurrency is the
-// size of a batch. The caller must close it.
-func NewPuller(app *pgxpool.Pool, s Settings) (*Puller, error) {
-	link, err := NewLink(app, s)
-	p := &Puller{app: app, link: link}
-	for p.queue, p.max = range s.Member.Queues {
-		break
+// NewPull prepares a pull. The caller must set its fields, and call Run once.
+func NewPull(app *pgxpool.Pool, s *Settings) (*Pull, error) {
+	rt, err := newRuntime(app, s)
+	return &Pull{runtime: rt}, err
+}
+
+// Run works the jobs that are due, and returns how many. With await, it first waits for one.
+func (p *Pull) Run(ctx context.Context, await bool) (int, error) {
+	defer p.conns.Close()
+	n, next, err := p.try(ctx)
+	if n > 0 || err != nil || !await {
+		return n, err
 	}
-	return p, err
+	p.Waited = true
+
+	listening, stop := context.WithCancel(ctx)
+	var listener errgroup.Group
+	listener.Go(func() error { p.conns.Listen(listening, p.Schema.Channel(), p.inbox.notify); return nil })
+	defer func() { stop(); _ = listener.Wait() }()
+
+	// Not every insert sends a notification, so after one it looks again a few times, as a pool does.
+	for recheck := p.Poll; wait(ctx, min(next, recheck), p.inbox.arrived); {
+		if recheck = min(4*recheck, p.Poll); !p.inbox.take().Empty() {
+			recheck = 2 * time.Millisecond
+		}
+		if n, next, err = p.try(ctx); n > 0 || err != nil {
+			return n, err
+		}
+	}
+	return 0, ctx.Err()
 }
 
-// Close closes the puller's own connections.
-func (p *Puller) Close() { p.link.Close() }
-
-// Work runs a batch on conn, and must End each attempt.
-type Work func(conn *pgx.Conn, attempts []*Attempt, watch Watch)
-
-// Watch is told of each call of the user's function, until done. Such a call cannot
-// be abandoned, since its caller waits for it. So if it outlives its context by
-// the length of the lease, the other attempts are ended, the heartbeats stop, and
-// its own jobs are rescued as if the process had died.
-type Watch func(call context.Context, running []*Attempt) (done func())
-
-// Try works the jobs that are due, and returns how many. If none, next says how
-// long until it is worth another look.
-func (p *Puller) Try(ctx context.Context, work Work) (n int, next time.Duration, err error) {
-	conn, err := p.borrow(ctx)
+// try makes one claim and works its jobs. If there are none, next is when to look again.
+func (p *Pull) try(ctx context.Context) (n int, next time.Duration, err error) {
+	borrowed, err := p.conns.Borrow(ctx)
 	if err != nil {
 		return 0, 0, err
 	}
-	discarded := false
-	defer func() {
-		if !discarded {
-			dbconn.Release(conn)
+	defer borrowed.Release()
+	do := func(ctx context.Context, timeout time.Duration, fn conn.Call) error {
+		if !borrowed.Usable() {
+			return p.conns.Do(ctx, timeout, fn)
 		}
-	}()
-	do := func(ctx context.Context, timeout time.Duration, fn call) error {
-		if discarded || conn.Conn().IsClosed() {
-			return p.link.Do(ctx, timeout, fn)
-		}
-		return dbconn.DoWithOverrides(ctx, conn.Conn(), timeout, fn)
+		return borrowed.Do(ctx, timeout, fn)
+	}
+	if err := p.upkeep(ctx, borrowed); err != nil {
+		return 0, 0, err
 	}
 
-	err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
-		if err = p.tidy(ctx, db); err == nil {
-			next, err = p.link.Schema.Due(ctx, db, p.queue, p.link.Member.Kinds, p.link.Poll)
+	// Once jobs may have been claimed, the caller's context must not stop the bookkeeping.
+	own := context.WithoutCancel(ctx)
+	claim, err := p.claim(own, ctx, do)
+	if err != nil || len(claim.Jobs) == 0 {
+		if claim.Next.IsZero() {
+			return 0, p.Poll, err
+		}
+		return 0, claim.Next.Sub(claim.Now), err
+	}
+
+	alive, stop := context.WithCancel(own)
+	var loops, handlers errgroup.Group
+	loops.Go(func() error { p.lease.keep(alive, func() {}); return nil })
+	loops.Go(func() error { p.inFlight.supervise(alive); return nil })
+	p.execute(ctx, claim.Jobs, borrowed, &handlers)
+	err = p.recorder.flush(own, do)
+	stop()
+	_ = loops.Wait()
+	_ = p.lease.leave(own, do, err == nil) // a lease that stays behind expires
+	_ = handlers.Wait()                    // even for an abandoned one, which may be using the caller's variables
+	return len(claim.Jobs), 0, err
+}
+
+// upkeep checks the schema and, since there may be no pool anywhere, does a share of the
+// upkeep. The borrowed connection remembers when, so that a loop of pulls does it only as
+// often as a pool would.
+func (p *Pull) upkeep(ctx context.Context, borrowed *conn.HandlerConn) error {
+	memory, key := borrowed.Conn().PgConn().CustomData(), "queue.upkeep:"+p.Schema.Name
+	if last, _ := memory[key].(time.Time); time.Since(last) < p.upkeepInterval() {
+		return nil
+	}
+	return borrowed.Do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error {
+		if err := p.Schema.Check(ctx, db); err != nil {
+			return err
+		}
+		found, err := p.Schema.Upkeep(ctx, db, 0, nil, time.Time{})
+		if err == nil && !found.More {
+			memory[key] = time.Now()
 		}
 		return err
 	})
-	if err != nil || next > 0 {
-		return 0, next, err
-	}
-	claim, err := p.batch(ctx, do, conn.Conn(), func(c *pgx.Conn, attempts []*Attempt, watch Watch) {
-		work(c, attempts, watch)
-		if discarded = slices.ContainsFunc(attempts, (*Attempt).Discarded); discarded {
-			dbconn.Discard(conn)
-		}
-	})
-	if next = p.link.Poll; !claim.Next.IsZero() {
-		next = claim.Next.Sub(claim.Now)
-	}
-	return len(claim.Jobs), next, err
-}
-
-// tidy checks the schema and, since there may be no pool anywhere, does a share of
-// the upkeep: at the first look, and then as often as a pool would.
-func (p *Puller) tidy(ctx context.Context, db store.Conn) error {
-	if time.Since(p.tidiedAt) < p.link.upkeepInterval() {
-		return nil
-	}
-	p.tidiedAt = time.Now()
-	if err := p.link.Schema.Check(ctx, db); err != nil {
-		return err
-	}
-	_, err := p.link.Schema.Maintain(ctx, db, 0, nil, time.Time{})
-	return err
-}
-
-// borrow waits for one of the application's connections, in spells: pgxpool's ping
-// of an idle one has no deadline but the caller's, and it may have gone silent.
-func (p *Puller) borrow(ctx context.Context) (*pgxpool.Conn, error) {
-	for {
-		spell, cancel := context.WithTimeout(ctx, p.link.LongTimeout())
-		conn, err := p.app.Acquire(spell)
-		over := spell.Err() != nil
-		cancel()
-		if err == nil || !over || ctx.Err() != nil {
-			return conn, err
-		}
-	}
-}
-
-func (p *Puller) batch(ctx context.Context, do doer, conn *pgx.Conn, work Work) (claim store.Claim, err error) {
-	// Once jobs may have been claimed, the caller's ctx must not stop the bookkeeping.
-	own, stop := context.WithCancel(context.WithoutCancel(ctx))
-	defer stop()
-	roster := NewRoster(p.link)
-	lease := NewLease(p.link, roster)
-	if err := lease.join(ctx, do); err != nil {
-		return claim, err
-	}
-	id, _ := lease.current()
-	settled := false
-	var keeper errgroup.Group
-	keeping, stopKeeping := context.WithCancel(own)
-	keeper.Go(func() error { lease.Keep(keeping); return nil })
-	defer func() {
-		stopKeeping()
-		_ = keeper.Wait()
-		_ = lease.leave(own, do, settled) // a lease that stays behind expires
-	}()
-
-	if claim, err = p.claim(own, ctx, do, id); err != nil {
-		return store.Claim{}, err
-	}
-	recorder := NewRecorder(p.link, roster, lease)
-	capacity := &workers{size: p.max}
-	attempts := roster.admit(ctx, claim.Jobs, lease, id, func(string) *workers { return capacity })
-	work(conn, attempts, func(call context.Context, running []*Attempt) func() {
-		return p.ifStuck(keeping, call, func() {
-			for _, a := range attempts {
-				if !slices.Contains(running, a) {
-					a.End(store.Outcome{Verdict: store.Release}) // unless it has ended already
-				}
-			}
-			_ = recorder.flush(own) // what is left is rescued too
-			stopKeeping()
-		})
-	})
-
-	recorder.do = do // the borrowed connection is free again
-	err = recorder.flush(own)
-	settled = err == nil
-	return claim, err
-}
-
-// ifStuck calls giveUp if neither ctx has ended nor done been called a lease after call ends.
-func (p *Puller) ifStuck(ctx, call context.Context, giveUp func()) (done func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher errgroup.Group
-	watcher.Go(func() error {
-		select {
-		case <-ctx.Done():
-		case <-call.Done():
-		}
-		if wait(ctx, p.link.Member.Duration, nil) {
-			p.link.Log.Error("queue: a pull's function ignores its context; its lease will now expire", "queue", p.queue, "cause", context.Cause(call))
-			giveUp()
-		}
-		return nil
-	})
-	return func() { cancel(); _ = watcher.Wait() }
 }
 
 // claim uses ctx for its statements, and makes no further one once stop has ended.
-func (p *Puller) claim(ctx, stop context.Context, do doer, lease int64) (claim store.Claim, err error) {
-	claimer := store.Claimer{Lease: lease, Kinds: p.link.Member.Kinds, Horizon: p.link.Poll}
-	want := store.Want{Queue: p.queue, Jobs: p.max, Lanes: new(cursor).plan(time.Now(), false)}
-	err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
-		claim, err = p.link.Schema.Claim(ctx, db, claimer, []store.Want{want}, true)
-		return err
-	})
-	for again := len(claim.Fair) > 0; again && err == nil && stop.Err() == nil; again = claim.Cut && len(claim.Jobs) == 0 {
-		err = do(ctx, p.link.LongTimeout(), func(ctx context.Context, db store.Conn) (err error) {
-			claim, err = p.link.Schema.ClaimFair(ctx, db, claimer, want)
+func (p *Pull) claim(ctx, stop context.Context, do doFunc) (claim model.Claim, err error) {
+	for again := true; again && stop.Err() == nil; again = claim.Truncated {
+		id, sent := newLeaseID(), time.Now()
+		err = do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+			claim, err = p.Schema.Pull(ctx, db, id, p.Lease, p.Queue, p.Poll)
 			return err
 		})
+		switch {
+		case conn.IsLockTimeout(err): // the queue is busy with another claim
+			return model.Claim{}, nil
+		case conn.IsAboutSession(err): // the claim may have committed all the same
+			p.lease.renewed(id, sent)
+			_ = p.lease.leave(ctx, do, false)
+			return model.Claim{}, err
+		case err != nil:
+			return model.Claim{}, err
+		case len(claim.Jobs) > 0:
+			p.lease.renewed(id, sent)
+			return claim, nil
+		}
 	}
-	if dbconn.IsLockTimeout(err) { // the queue is busy with another claim
-		return store.Claim{}, nil
-	}
-	return claim, err
+	return claim, stop.Err()
 }
 
-// Await is like Try, but waits until it has worked at least one job.
-func (p *Puller) Await(ctx context.Context, work Work) (int, error) {
-	n, next, err := p.Try(ctx, work)
-	if n > 0 || err != nil {
-		return n, err
+// execute runs the jobs on a goroutine of handlers, and returns once every batch has ended.
+// If one is abandoned, those behind it cannot run, and get their attempts back.
+func (p *Pull) execute(ctx context.Context, jobs []*model.Claimed, borrowed *conn.HandlerConn, handlers *errgroup.Group) {
+	var batches []*Batch
+	for _, jobs := range p.Split(jobs) {
+		batches = append(batches, p.newBatch(ctx, jobs))
 	}
+	lease, _ := p.lease.current()
+	p.inFlight.add(batches, lease)
+	defer p.inFlight.abandonAll()
 
-	woken := newSignal()
-	listening, stop := context.WithCancel(ctx)
-	var listener errgroup.Group
-	listener.Go(func() error {
-		p.link.Listen(listening, p.link.Schema.Channel(), func(queue string) {
-			if queue == "" || queue == p.queue {
-				woken.raise()
+	for _, b := range batches {
+		if !borrowed.Usable() { // the last handler broke it, or kept hold of it
+			borrowed.Release()
+			var err error
+			if borrowed, err = p.conns.Borrow(ctx); err != nil {
+				return
 			}
-		})
-		return nil
-	})
-	defer func() { stop(); _ = listener.Wait() }()
-
-	// After a notification it looks again a few times, as a pool does.
-	for step := p.link.Poll; ; step = min(step*4, p.link.Poll) {
-		select {
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		case <-woken:
-			step = 2 * time.Millisecond
-		case <-time.After(min(next, step)):
+			defer borrowed.Release()
 		}
-		if n, next, err = p.Try(ctx, work); n > 0 || err != nil {
-			return n, err
+		b.conn = borrowed
+		returned := make(chan struct{})
+		handlers.Go(func() error { defer close(returned); p.Work(b); return nil })
+		select {
+		case <-returned:
+		case <-p.inFlight.abandoned:
+			return
 		}
 	}
 }

@@ -6,8 +6,9 @@ import (
 	"slices"
 	"time"
 
-	dbconn "github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/cron"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -17,27 +18,27 @@ const onTime = time.Minute
 // keepSchedules adopts and fires the schedules that a round found, and reports
 // whether any changed, and whether any met an obstacle that will pass. One that fails
 // is tried again in the next round.
-func (j *Janitor) keepSchedules(ctx context.Context, upkeep store.Upkeep, lease int64) (changed, delayed bool) {
+func (u *upkeep) keepSchedules(ctx context.Context, found model.Upkeep, lease int64) (changed, delayed bool) {
 	note := func(name string, done bool, err error) {
-		changed, delayed = changed || done, delayed || dbconn.IsLockTimeout(err) || dbconn.IsOutage(err)
-		if err != nil && !dbconn.IsLockTimeout(err) && ctx.Err() == nil {
-			j.misfires.Failed(fmt.Errorf("schedule %q: %w", name, err))
+		changed, delayed = changed || done, delayed || conn.IsLockTimeout(err) || conn.IsOutage(err)
+		if err != nil && !conn.IsLockTimeout(err) && ctx.Err() == nil {
+			u.misfires.Failed(fmt.Errorf("schedule %q: %w", name, err))
 		}
 	}
-	for _, name := range upkeep.Schedules.Adopt {
-		done, err := j.adopt(ctx, j.declared[name], lease)
+	for _, name := range found.Schedules.Adopt {
+		done, err := u.adopt(ctx, u.Schedules[name], lease)
 		note(name, done, err)
 	}
-	for _, due := range upkeep.Schedules.Due {
-		done, err := j.fire(ctx, due, upkeep.Now)
+	for _, due := range found.Schedules.Due {
+		done, err := u.fire(ctx, due, found.Now)
 		note(due.Name, done, err)
 	}
 	return changed, delayed
 }
 
-func (j *Janitor) adopt(ctx context.Context, s store.Schedule, lease int64) (stored bool, err error) {
-	err = j.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
-		stored, err = PutSchedule(ctx, j.link.Schema, conn, s, lease)
+func (u *upkeep) adopt(ctx context.Context, s model.Schedule, lease int64) (stored bool, err error) {
+	err = u.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
+		stored, err = PutSchedule(ctx, u.Schema, db, s, lease)
 		return err
 	})
 	return stored, err
@@ -45,7 +46,7 @@ func (j *Janitor) adopt(ctx context.Context, s store.Schedule, lease int64) (sto
 
 // PutSchedule is store.Schema.SetSchedule, with the first tick worked out from the
 // database's clock.
-func PutSchedule(ctx context.Context, schema store.Schema, db store.DB, s store.Schedule, lease int64) (bool, error) {
+func PutSchedule(ctx context.Context, schema store.Schema, db store.DB, s model.Schedule, lease int64) (bool, error) {
 	timing, err := Timing(s)
 	if err != nil {
 		return false, err
@@ -58,7 +59,7 @@ func PutSchedule(ctx context.Context, schema store.Schema, db store.DB, s store.
 	return schema.SetSchedule(ctx, db, s, lease)
 }
 
-func (j *Janitor) fire(ctx context.Context, s store.Schedule, now time.Time) (fired bool, err error) {
+func (u *upkeep) fire(ctx context.Context, s model.Schedule, now time.Time) (fired bool, err error) {
 	timing, err := Timing(s)
 	if err != nil {
 		return false, err
@@ -67,18 +68,18 @@ func (j *Janitor) fire(ctx context.Context, s store.Schedule, now time.Time) (fi
 	if s.CatchUp < 0 {
 		ticks = slices.DeleteFunc(ticks, func(tick time.Time) bool { return now.Sub(tick) > onTime })
 	}
-	err = j.link.DoShared(ctx, func(ctx context.Context, conn store.Conn) (err error) {
-		fired, err = j.link.Schema.Fire(ctx, conn, s, ticks, next)
+	err = u.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
+		fired, err = u.Schema.FireSchedule(ctx, db, s, ticks, next)
 		return err
 	})
 	if fired {
-		j.wake(s.Spec.Queue)
+		u.inbox.notify(s.Spec.Queue)
 	}
 	return fired, err
 }
 
 // Timing parses when a stored schedule ticks.
-func Timing(s store.Schedule) (cron.Schedule, error) {
+func Timing(s model.Schedule) (cron.Schedule, error) {
 	location, err := time.LoadLocation(s.Location)
 	if err != nil {
 		return cron.Schedule{}, fmt.Errorf("%w (if the system has no zone files, import time/tzdata)", err)

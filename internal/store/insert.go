@@ -2,90 +2,166 @@ package store
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
-	"strconv"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/queue/queue/internal/model"
 )
 
-// Mode is the way in which a job is unique.
-type Mode string
-
-// The zero Mode is a job that is not unique.
-const (
-	ModeUnique   Mode = "unique"
-	ModeWindow   Mode = "window"
-	ModeDebounce Mode = "debounce"
-)
-
-// Spec is a job to insert, less its payload. Durations are in microseconds.
-// As JSON it is the argument of the SQL function put.
-type Spec struct {
-	ID          int64           `json:"id,omitzero"`
-	Kind        string          `json:"kind"`
-	Queue       string          `json:"queue"`
-	Group       string          `json:"group,omitzero"`
-	Priority    int64           `json:"priority"`
-	MaxAttempts int64           `json:"max_attempts"`
-	RunAt       time.Time       `json:"run_at,omitzero"`
-	Delay       int64           `json:"delay,omitzero"`
-	Expires     int64           `json:"expires,omitzero"`
-	Metadata    json.RawMessage `json:"metadata,omitzero"`
-	Mode        Mode            `json:"mode,omitzero"`
-	Key         []byte          `json:"key,omitzero"`
-	Period      int64           `json:"period,omitzero"`
-}
-
-// NewJob is a job to insert. The jobs of a batch can share a Spec.
-type NewJob struct {
-	*Spec
-	Payload []byte // compact JSON, so it holds no newline
-	id      int64  // if drawn beforehand
-}
-
-// Inserted is what became of a NewJob.
-type Inserted struct {
-	ID        int64
-	Duplicate bool
-}
-
-// HashKey makes a key of any length fit an index. The SQL function insert
-// computes the same hash.
-func HashKey(mode Mode, kind, key string) []byte {
-	sum := sha256.Sum256([]byte(string(mode) + strconv.Itoa(len(kind)) + ":" + kind + key))
-	return sum[:]
-}
-
-func (spec Spec) json() string {
-	text, _ := json.Marshal(spec) // cannot fail: times and metadata were checked
-	return string(text)
-}
+// chunkBytes keeps a statement well below the protocol's limit of 1 GiB.
+const chunkBytes = 64 << 20
 
 // Insert inserts one job, in one statement.
-func (s Schema) Insert(ctx context.Context, db DB, job *NewJob) (Inserted, error) {
-	var (
-		in  Inserted
-		err error
-	)
-	if job.Mode != "" {
-		err = db.QueryRow(ctx, s.sql(`select * from @.put($1::text::jsonb, $2)`), job.json(), string(job.Payload)).Scan(&in.ID, &in.Duplicate)
-		return in, s.explain(err)
+func (s Schema) Insert(ctx context.Context, db DB, job model.NewJob, origin model.Origin) (model.Inserted, error) {
+	if job.KeyMode != "" {
+		inserted, err := s.InsertMany(ctx, db, []model.NewJob{job}, origin)
+		return inserted[0], err
 	}
-	var woke bool
-	err = db.QueryRow(ctx, s.sql(`
-		insert into @.job (kind, queue, grp, priority, max_attempts, created_at, run_at, expires_at, metadata, payload, wake_at)
-		values ($1, $2, nullif($3, ''), $4::bigint, $5::bigint, statement_timestamp(),
-		        coalesce($6, statement_timestamp() + @.micros($7)), statement_timestamp() + @.micros(nullif($8::bigint, 0)),
-		        nullif($9, '')::jsonb, $10, @.parking(nullif($3, ''), coalesce($6, statement_timestamp() + @.micros($7))))
-		returning id, @.wake(queue)`),
-		job.Kind, job.Queue, job.Group, job.Priority, job.MaxAttempts, nullTime(job.RunAt), job.Delay, job.Expires,
-		string(job.Metadata), string(job.Payload)).Scan(&in.ID, &woke)
-	return in, s.explain(err)
+	id, err := value[int64](ctx, s, db,
+		`select @._insert_job($1, $2, $3, $4, $5, $6, $7, $8, $9, nullif($10, '')::jsonb) where @._require_utf8()`,
+		string(job.Payload), job.Kind, job.Queue, job.Group, job.Priority, job.MaxAttempts, nullTime(job.RunAt), job.Delay, job.Expires,
+		origin.Metadata)
+	return model.Inserted{ID: id}, err
 }
 
-func nullTime(t time.Time) *time.Time {
-	if t.IsZero() {
-		return nil
+// pendingJob is a job of a batch, on its way to the database.
+type pendingJob struct {
+	model.NewJob
+	id     int64           // if it was drawn beforehand
+	result *model.Inserted // where to report on it
+}
+
+// InsertMany inserts all of the jobs or none, with ids that ascend in their order.
+func (s Schema) InsertMany(ctx context.Context, db DB, jobs []model.NewJob, origin model.Origin) ([]model.Inserted, error) {
+	results := make([]model.Inserted, len(jobs))
+	pending, repeats := mergeRepeatedKeys(jobs, results)
+	var err error
+	if chunkLength(pending) == len(pending) {
+		err = s.insertChunk(ctx, db, pending, origin)
+	} else {
+		err = atomically(ctx, db, func(tx DB) error { return s.insertInChunks(ctx, tx, pending, origin) })
 	}
-	return &t
+	for i, first := range repeats {
+		results[i] = model.Inserted{ID: first.ID, Duplicate: true}
+	}
+	return results, err
+}
+
+// mergeRepeatedKeys leaves one job for each key, as inserting them one by one would: the
+// first or, for Debounce, the first with the payload and the times of the last. repeats
+// maps the index of each job that it left out to the result of the one that it kept.
+func mergeRepeatedKeys(jobs []model.NewJob, results []model.Inserted) (pending []pendingJob, repeats map[int]*model.Inserted) {
+	pending, repeats = make([]pendingJob, 0, len(jobs)), map[int]*model.Inserted{}
+	byKey := map[string]*pendingJob{}
+	for i, job := range jobs {
+		first := byKey[job.Key]
+		if first == nil {
+			pending = append(pending, pendingJob{NewJob: job, result: &results[i]})
+			if job.Key != "" {
+				byKey[job.Key] = &pending[len(pending)-1]
+			}
+			continue
+		}
+		repeats[i] = first.result
+		if job.KeyMode == model.KeyDebounce {
+			spec := *first.Spec
+			spec.Delay, spec.Expires, spec.MaxWait = job.Delay, job.Expires, job.MaxWait
+			first.NewJob = model.NewJob{Spec: &spec, Payload: job.Payload}
+		}
+	}
+	return pending, repeats
+}
+
+// chunkLength is how many of the jobs, from the first, fit one statement.
+func chunkLength(jobs []pendingJob) int {
+	size := 0
+	for i, job := range jobs {
+		if size += len(job.Payload) + len(job.Kind) + len(job.Queue) + len(job.Group) + len(job.Key) + 64; size >= chunkBytes {
+			return i + 1
+		}
+	}
+	return len(jobs)
+}
+
+// insertInChunks sends the jobs in the order of their keys, as each statement takes its
+// own, so that no two batches deadlock. It draws their ids first to keep the caller's order.
+func (s Schema) insertInChunks(ctx context.Context, tx DB, jobs []pendingJob, origin model.Origin) error {
+	ids, err := document[[]int64](ctx, s, tx, `select json_agg(@._next_job_id())::text from generate_series(1, $1::bigint)`, int64(len(jobs)))
+	for i, id := range ids {
+		jobs[i].id = id
+	}
+	slices.SortStableFunc(jobs, func(a, b pendingJob) int { return model.CompareKeys(a.Key, b.Key) })
+	for len(jobs) > 0 && err == nil {
+		n := chunkLength(jobs)
+		err, jobs = s.insertChunk(ctx, tx, jobs[:n], origin), jobs[n:]
+	}
+	return err
+}
+
+func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origin model.Origin) error {
+	var ids []int64
+	if jobs[0].id != 0 {
+		ids = column(jobs, func(j *pendingJob) int64 { return j.id })
+	}
+	keys := column(jobs, func(j *pendingJob) string { return j.Key })
+	if slices.Equal(keys, []string{""}) {
+		keys = nil
+	}
+	reply, err := document[struct{ IDs, Twins []int64 }](ctx, s, db, `
+		select json_build_object('IDs', ids, 'Twins', duplicate_of)::text
+		from @._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9,
+			array[nullif($10, '')::jsonb], $11, $12, $13, $14, $15)
+		where @._require_utf8()`,
+		payloadLines(jobs),
+		column(jobs, func(j *pendingJob) string { return j.Kind }),
+		column(jobs, func(j *pendingJob) string { return j.Queue }),
+		column(jobs, func(j *pendingJob) string { return j.Group }),
+		column(jobs, func(j *pendingJob) int64 { return j.Priority }),
+		column(jobs, func(j *pendingJob) int64 { return j.MaxAttempts }),
+		column(jobs, func(j *pendingJob) time.Time { return j.RunAt }),
+		column(jobs, func(j *pendingJob) int64 { return j.Delay }),
+		column(jobs, func(j *pendingJob) int64 { return j.Expires }),
+		origin.Metadata, keys,
+		column(jobs, func(j *pendingJob) string { return string(j.KeyMode) }),
+		column(jobs, func(j *pendingJob) int64 { return j.Period + j.MaxWait }), // a job has at most one of them
+		origin.Inserters, ids)
+	for i, id := range reply.IDs {
+		*jobs[i].result = model.Inserted{ID: id}
+		if reply.Twins != nil && reply.Twins[i] != 0 {
+			*jobs[i].result = model.Inserted{ID: reply.Twins[i], Duplicate: true}
+		}
+	}
+	return err
+}
+
+// column lists one field of the jobs. A field that is the same for all, as most are, is sent once.
+func column[T comparable](jobs []pendingJob, field func(*pendingJob) T) []T {
+	first := field(&jobs[0])
+	for i := range jobs {
+		if field(&jobs[i]) == first {
+			continue
+		}
+		values := make([]T, len(jobs))
+		for i := range jobs {
+			values[i] = field(&jobs[i])
+		}
+		return values
+	}
+	return []T{first}
+}
+
+// payloadLines joins the payloads, since one string costs much less to send than an array.
+func payloadLines(jobs []pendingJob) string {
+	size := 0
+	for i := range jobs {
+		size += len(jobs[i].Payload) + 1
+	}
+	var lines strings.Builder
+	lines.Grow(size)
+	for i := range jobs {
+		lines.Write(jobs[i].Payload)
+		lines.WriteByte('\n')
+	}
+	return lines.String()[:size-1]
 }

@@ -2,63 +2,89 @@ package store
 
 import (
 	"context"
-	"encoding/json"
+	"fmt"
+	"math"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/queue/queue/internal/model"
 )
 
-// Verdict is how an attempt ended. The SQL function settle says what each does.
-type Verdict string
-
-// The verdicts that a worker can reach.
-const (
-	Complete Verdict = "complete"
-	Retry    Verdict = "retry"
-	Fail     Verdict = "fail"
-	Snooze   Verdict = "snooze"
-	Release  Verdict = "release"
-)
-
-// Failure is why an attempt failed. Its text must be Storable.
-type Failure struct {
-	Message string `json:"message"`
-	Stack   string `json:"stack,omitzero"`
+// completions are the columns of outcomes that complete their jobs.
+type completions struct {
+	rows        []pgtype.TID
+	ids, tokens []int64
+	results     []string // nil until one has a result
 }
 
-// Outcome is the end of one attempt.
-type Outcome struct {
-	Job     *Job
-	Verdict Verdict
-	Delay   time.Duration // for Retry and Snooze
-	Failure *Failure
-	Result  string
+func (c *completions) add(o *model.Outcome) {
+	if o.Result != "" || c.results != nil {
+		c.results = append(append(c.results, make([]string, len(c.ids)-len(c.results))...), o.Result)
+	}
+	c.rows, c.ids, c.tokens = append(c.rows, o.Attempt.Row), append(c.ids, o.Attempt.JobID), append(c.tokens, o.Attempt.Token)
 }
 
-// Record stores outcomes, but for those whose rows someone has locked; it
-// returns their ids. An outcome whose attempt has lost the job is dropped.
-func (s Schema) Record(ctx context.Context, db DB, lease int64, keep time.Duration, outcomes []Outcome) (locked []int64, err error) {
-	doneIDs, doneTokens := make([]int64, 0, len(outcomes)), make([]int64, 0, len(outcomes))
-	places := make([]pgtype.TID, 0, len(outcomes))
-	ids, tokens, delays := []int64{}, []int64{}, []int64{}
-	var verdicts, failures, results []string
+// RecordOutcomes stores outcomes, except for jobs that someone has locked, whose ids it
+// returns. An outcome whose attempt has lost the job is dropped.
+func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes []*model.Outcome) (locked []int64, err error) {
+	var (
+		done                completions
+		ids, tokens, delays []int64
+		verdicts, failures  []string
+	)
 	for _, o := range outcomes {
-		if o.Verdict == Complete && o.Result == "" {
-			doneIDs, doneTokens = append(doneIDs, o.Job.ID), append(doneTokens, o.Job.Token)
-			places = append(places, o.Job.Place)
+		if o.Verdict == model.Complete {
+			done.add(o)
 			continue
 		}
-		delay := int64(-1)
-		if o.Verdict == Retry || o.Verdict == Snooze {
+		delay, failure := int64(-1), ""
+		if o.Verdict == model.Retry || o.Verdict == model.Snooze {
 			delay = o.Delay.Microseconds()
 		}
-		var failure []byte
 		if o.Failure != nil {
-			failure, _ = json.Marshal(o.Failure) // two strings cannot fail
+			failure = toJSON(o.Failure)
 		}
-		ids, tokens, delays = append(ids, o.Job.ID), append(tokens, o.Job.Token), append(delays, delay)
-		verdicts, failures, results = append(verdicts, string(o.Verdict)), append(failures, string(failure)), append(results, o.Result)
+		ids, tokens, delays = append(ids, o.Attempt.JobID), append(tokens, o.Attempt.Token), append(delays, delay)
+		verdicts, failures = append(verdicts, string(o.Verdict)), append(failures, failure)
 	}
-	return value[[]int64](ctx, s, db, `select @.record($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-		lease, keep.Microseconds(), doneIDs, doneTokens, places, ids, tokens, verdicts, delays, failures, results)
+	return value[[]int64](ctx, s, db, `select @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+		lease, done.rows, done.ids, done.tokens, done.results, ids, tokens, verdicts, delays, failures)
+}
+
+// BeginAttempt begins a handler's transaction, which may sit idle for as long as idle.
+// Only CommitAttempt can commit it.
+func (s Schema) BeginAttempt(ctx context.Context, conn *pgx.Conn, a model.Attempt, idle time.Duration) (pgx.Tx, error) {
+	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: s.sql(fmt.Sprintf(
+		`begin isolation level read committed; select @._begin_attempt(%d, %d)`, a.Owner(), min(idle.Milliseconds(), math.MaxInt32)))})
+	return tx, s.explain(err)
+}
+
+// CommitAttempt completes jobs of one claim in their handler's transaction and commits
+// it, in one round trip. If any job is no longer its attempt's, nothing commits, and the
+// error satisfies IsLeaseLost. liftTimeout frees the completion from the database's
+// statement_timeout.
+func (s Schema) CommitAttempt(ctx context.Context, conn *pgx.Conn, outcomes []model.Outcome, liftTimeout bool) error {
+	var done completions
+	for i := range outcomes {
+		done.add(&outcomes[i])
+	}
+	var batch pgx.Batch
+	if liftTimeout {
+		batch.Queue(`set local statement_timeout = 0`)
+	}
+	batch.Queue(s.sql(`select @._complete_in_tx($1, $2, $3, $4)`), done.rows, done.ids, done.tokens[0], done.results)
+	batch.Queue(`commit`)
+	return conn.SendBatch(ctx, &batch).Close()
+}
+
+// SetProgress stores a running job's progress, and reports whether the attempt still owns the job.
+func (s Schema) SetProgress(ctx context.Context, db DB, a model.Attempt, progress string) (bool, error) {
+	return value[bool](ctx, s, db, `select @._set_progress($1, $2, $3)`, a.JobID, a.Token, progress)
+}
+
+// TerminateHolders ends the transactions of attempts, given the Owner of each.
+func (s Schema) TerminateHolders(ctx context.Context, db DB, owners []int64) error {
+	return s.exec(ctx, db, `select @._terminate_holders($1)`, owners)
 }

@@ -1,5 +1,9 @@
-// Package store holds all of the library's SQL: the migrations, whose functions
-// do the work inside PostgreSQL, and the Go calls to them.
+// Package store holds all of the library's SQL. migrations/ has the tables, and
+// routines/ has the functions and views that do the work inside PostgreSQL. The Go
+// code here is thin calls to those routines, each a single statement.
+//
+// In routines and in Go's statements, "@." stands for the schema. Routines can also
+// use the placeholders of [Schema.expand].
 package store
 
 import (
@@ -10,12 +14,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"unicode/utf8"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/model"
 )
 
 // DB is the least that pgx and database/sql can both offer. A statement that
@@ -39,7 +44,7 @@ func NewSchema(name string) (Schema, error) {
 	if name == "" || name == "queue" {
 		return Schema{Name: "queue", ident: `"queue"`}, nil
 	}
-	if err := CheckName("schema name", name, 63); err != nil {
+	if err := model.CheckName("schema name", name, 63); err != nil {
 		return Schema{}, err
 	}
 	ident := pgx.Identifier{name}.Sanitize()
@@ -48,24 +53,6 @@ func NewSchema(name string) (Schema, error) {
 		ident = "U&" + strings.NewReplacer(`\`, `\\`, "$", `\0024`, "@", `\0040`).Replace(ident)
 	}
 	return Schema{Name: name, ident: ident}, nil
-}
-
-// CheckName says why PostgreSQL could not store name, if it could not.
-func CheckName(what, name string, maxBytes int) error {
-	switch {
-	case name == "":
-		return fmt.Errorf("the %s is empty", what)
-	case len(name) > maxBytes:
-		return fmt.Errorf("the %s %.40q… is %d bytes; the limit is %d", what, name, len(name), maxBytes)
-	case !Storable(name):
-		return fmt.Errorf("the %s %q holds NUL or invalid UTF-8", what, name)
-	}
-	return nil
-}
-
-// Storable reports whether s fits a text column.
-func Storable(s string) bool {
-	return utf8.ValidString(s) && strings.IndexByte(s, 0) < 0
 }
 
 // Channel is the schema's notification channel. Like its advisory locks it
@@ -79,9 +66,6 @@ func (s Schema) lockSpace() uint32 {
 	sum := sha256.Sum256([]byte(s.Name))
 	return binary.BigEndian.Uint32(sum[:]) >> 1
 }
-
-// sequence names the source of job ids, for a regclass parameter.
-func (s Schema) sequence() string { return pgx.Identifier{s.Name, "job_id"}.Sanitize() }
 
 // sql puts the schema in place of "@." in a statement.
 func (s Schema) sql(statement string) string {
@@ -109,4 +93,35 @@ func document[T any](ctx context.Context, s Schema, db DB, statement string, arg
 	}
 	err = json.Unmarshal([]byte(text), &v)
 	return v, err
+}
+
+// explain adds what to do to the errors of a schema that is missing, outdated or too new.
+func (s Schema) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	switch conn.SQLState(err) {
+	case "3F000", "42P01", "42883", "42703":
+		return fmt.Errorf("%w: schema %q is missing or out of date; run queue.Migrate: %w", ErrVersion, s.Name, err)
+	case "QU003":
+		return s.ErrTooNew()
+	}
+	return err
+}
+
+// IsLeaseLost reports whether a routine refused a write, because the caller's lease has
+// lapsed or its attempt has lost the job.
+func IsLeaseLost(err error) bool { return conn.SQLState(err) == "QU001" }
+
+func nullTime(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &t
+}
+
+// toJSON encodes one of the model's types, none of which can fail to encode.
+func toJSON(v any) string {
+	text, _ := json.Marshal(v)
+	return string(text)
 }

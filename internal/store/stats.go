@@ -126,3 +126,14 @@ type FailureGroup struct {
 func (s Schema) Failures(ctx context.Context, db DB) ([]FailureGroup, error) {
 	return document[[]FailureGroup](ctx, s, db, `select @.failures()::text`)
 }
+
+// Limits are a queue's limits. Zero means none, and periods are in microseconds.
+type Limits struct {
+	Concurrency      int64 `json:"concurrency"`
+	GroupConcurrency int64 `json:"group_concurrency"`
+	Rate             int64 `json:"rate"`
+	RatePer          int64 `json:"rate_per"`
+	GroupRate        int64 `json:"group_rate"`
+	GroupRatePer     int64 `json:"group_rate_per"`
+	Ordered          bool  `json:"ordered"`
+}

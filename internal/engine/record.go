@@ -1,0 +1,311 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/model"
+)
+
+const (
+	maxWriteOutcomes, maxWriteBytes = 5000, 16 << 20
+	// Claims stop while more than this many bytes of results and errors wait to be stored.
+	maxBacklogBytes = 64 << 20
+	// linger is the least time between writes, so that under load they are large.
+	linger = 10 * time.Millisecond
+	// An outcome that cannot be stored yet waits for linger, and then longer, up to maxRetryIn.
+	maxRetryIn = 200 * time.Millisecond
+)
+
+// recorder stores outcomes, many in a statement, and keeps each until it has.
+type recorder struct {
+	rt         *runtime
+	failures   *conn.FailureLog // of whole writes
+	refusals   *conn.FailureLog // of single outcomes
+	maxBacklog int              // of outcomes, at which claims stop
+	arrived    signal
+	hurry      signal // an outcome of an urgent queue has arrived
+	limit      int    // of a write; halved when one fails, in case its size was the cause
+
+	mu      sync.Mutex // guards the rest
+	pending []*pending // oldest first
+	bytes   int
+	urgent  []string // queues whose outcomes must not linger
+	tally   model.Tally
+}
+
+// pending is an outcome that has not been stored. Once it is in the list, only the
+// goroutine that writes changes it, and never its Attempt's JobID or Token.
+type pending struct {
+	model.Outcome
+	queue     string
+	size      int
+	txInDoubt bool
+	retryIn   time.Duration
+	retryAt   time.Time
+	stored    bool
+}
+
+func newRecorder(rt *runtime) *recorder {
+	r := &recorder{
+		rt: rt, limit: maxWriteOutcomes, maxBacklog: 2000, arrived: newSignal(), hurry: newSignal(),
+		failures: conn.NewFailureLog("record outcomes", rt.Log), refusals: conn.NewFailureLog("record one job's outcome", rt.Log),
+	}
+	for _, workers := range rt.Lease.Queues {
+		r.maxBacklog += 2 * workers
+	}
+	return r
+}
+
+// add takes the outcomes of a batch. Those of jobs that its transaction has committed are
+// already stored, and are only counted.
+func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, committed map[int64]bool, txInDoubt bool) {
+	queue := jobs[0].Info.Queue
+	if len(committed) > 0 {
+		r.rt.inbox.stored(queue)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, o := range outcomes {
+		if committed[o.Attempt.JobID] {
+			r.tally.Add(queue, 1, 0)
+			continue
+		}
+		r.pending = append(r.pending, &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: txInDoubt})
+		r.bytes += o.Size()
+		r.arrived.raise()
+	}
+	if slices.Contains(r.urgent, queue) {
+		r.hurry.raise()
+	}
+}
+
+// run records until ctx ends.
+func (r *recorder) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		began := time.Now()
+		if n := r.step(ctx, r.rt.conns.Do); n > 0 && n < maxWriteOutcomes/10 && r.limit == maxWriteOutcomes {
+			wait(ctx, linger-time.Since(began), r.hurry)
+		}
+	}
+}
+
+// flush is for a recorder that does not run. It stores the outcomes so far, or gives up
+// after the length of a lease.
+func (r *recorder) flush(ctx context.Context, do doFunc) error {
+	ctx, cancel := context.WithTimeout(ctx, r.rt.Lease.Duration)
+	defer cancel()
+	for r.count() > 0 && ctx.Err() == nil {
+		r.step(ctx, do)
+	}
+	return r.unrecorded()
+}
+
+// unrecorded is the error for stopping now, if any outcome would be lost.
+func (r *recorder) unrecorded() error {
+	if n := r.count(); n > 0 {
+		return errors.Join(fmt.Errorf("stopped with %d outcomes unrecorded, so those jobs will run again", n), r.failures.Err())
+	}
+	return nil
+}
+
+// step makes one write and returns its size, or waits until there may be one to make.
+func (r *recorder) step(ctx context.Context, do doFunc) int {
+	outcomes := r.next()
+	switch {
+	case len(outcomes) > 0:
+		err := r.store(ctx, do, outcomes)
+		r.forgetStored()
+		if err == nil {
+			r.limit = min(2*r.limit, maxWriteOutcomes)
+			r.failures.Succeeded()
+		} else if ctx.Err() == nil {
+			r.limit = max(len(outcomes)/2, 1)
+			wait(ctx, r.failures.Failed(err), nil)
+		}
+	case r.count() > 0:
+		wait(ctx, linger, r.arrived)
+	default:
+		wait(ctx, time.Hour, r.arrived)
+	}
+	return len(outcomes)
+}
+
+// next picks the outcomes for one write.
+func (r *recorder) next() (outcomes []*pending) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now, size := time.Now(), 0
+	for _, p := range r.pending {
+		if len(outcomes) == r.limit || size > maxWriteBytes {
+			break
+		}
+		if !p.retryAt.After(now) {
+			outcomes, size = append(outcomes, p), size+p.size
+		}
+	}
+	return outcomes
+}
+
+// store writes outcomes, and marks those that it stored. If the server objects to one of
+// them, halving the list finds which.
+func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) error {
+	locked, err := r.write(ctx, do, outcomes)
+	switch {
+	case err == nil:
+		slices.Sort(locked)
+		for _, p := range outcomes {
+			_, isLocked := slices.BinarySearch(locked, p.Attempt.JobID)
+			if p.stored = !isLocked; isLocked {
+				p.retryLater()
+			}
+		}
+		return nil
+	case !conn.IsAboutRows(err):
+		return err
+	case len(outcomes) > 1:
+		if err := r.store(ctx, do, outcomes[:len(outcomes)/2]); err != nil {
+			return err
+		}
+		return r.store(ctx, do, outcomes[len(outcomes)/2:])
+	case conn.IsBadData(err):
+		makeStorable(&outcomes[0].Outcome, err)
+	case !conn.IsLockTimeout(err):
+		r.refusals.Failed(err)
+	}
+	outcomes[0].retryLater()
+	return nil
+}
+
+func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locked []int64, err error) {
+	outcomes, inDoubt := make([]*model.Outcome, len(list)), []int64(nil)
+	for i, p := range list {
+		if outcomes[i] = &p.Outcome; p.txInDoubt {
+			inDoubt = append(inDoubt, p.Attempt.Owner())
+		}
+	}
+	lease, _ := r.rt.lease.current()
+	err = do(ctx, r.rt.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+		if len(inDoubt) > 0 {
+			if err := r.rt.Schema.TerminateHolders(ctx, db, inDoubt); err != nil {
+				return err
+			}
+		}
+		locked, err = r.rt.Schema.RecordOutcomes(ctx, db, lease, outcomes)
+		return err
+	})
+	return locked, err
+}
+
+func (p *pending) retryLater() {
+	p.Attempt.Row = pgtype.TID{} // without this hint, the next try never waits for a lock
+	p.retryIn = min(max(2*p.retryIn, linger), maxRetryIn)
+	p.retryAt = time.Now().Add(p.retryIn)
+}
+
+// forgetStored drops the outcomes that are stored, and counts them.
+func (r *recorder) forgetStored() {
+	var stored model.Tally
+	r.mu.Lock()
+	r.pending = slices.DeleteFunc(r.pending, func(p *pending) bool {
+		if p.stored {
+			r.bytes -= p.size
+			stored.Add(p.queue, countIf(p.Verdict == model.Complete), countIf(p.Verdict == model.Retry || p.Verdict == model.Fail))
+		}
+		return p.stored
+	})
+	r.mu.Unlock()
+	r.addTally(stored)
+	for queue := range stored {
+		r.rt.inbox.stored(queue)
+	}
+}
+
+func countIf(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (r *recorder) count() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.pending)
+}
+
+// backlogged reports whether so much waits to be stored that claims should stop.
+func (r *recorder) backlogged() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.pending) >= r.maxBacklog || r.bytes > maxBacklogBytes
+}
+
+// attempts lists those whose outcomes are not yet stored.
+func (r *recorder) attempts() []model.Attempt {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	held := make([]model.Attempt, len(r.pending))
+	for i, p := range r.pending {
+		held[i] = model.Attempt{JobID: p.Attempt.JobID, Token: p.Attempt.Token}
+	}
+	return held
+}
+
+func (r *recorder) setUrgent(queues []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.urgent = queues
+	if len(queues) > 0 && len(r.pending) > 0 {
+		r.hurry.raise()
+	}
+}
+
+// takeTally returns the counts since the last call. A caller that cannot report them adds them back.
+func (r *recorder) takeTally() (t model.Tally) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t, r.tally = r.tally, nil
+	return t
+}
+
+func (r *recorder) addTally(t model.Tally) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for queue, n := range t {
+		if n.Completed+n.Errored > 0 {
+			r.tally.Add(queue, n.Completed, n.Errored)
+		}
+	}
+}
+
+// makeStorable rewrites an outcome whose text the database's encoding cannot hold.
+func makeStorable(o *model.Outcome, cause error) {
+	if o.Result != "" {
+		o.Verdict, o.Result = model.Fail, ""
+		o.Failure = &model.Failure{Message: "the result could not be stored: " + cause.Error()}
+	}
+	if o.Failure != nil {
+		o.Failure = &model.Failure{Message: ascii(o.Failure.Message), Stack: ascii(o.Failure.Stack)}
+	}
+}
+
+func ascii(s string) string {
+	var out []byte
+	for _, r := range s {
+		if r < 0x80 {
+			out = append(out, byte(r))
+		} else {
+			out = append(out, "<U+"+strconv.FormatInt(int64(r), 16)+">"...)
+		}
+	}
+	return string(out)
+}

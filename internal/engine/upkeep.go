@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/queue/queue/internal/conn"
+	"github.com/queue/queue/internal/model"
+)
+
+// A job can enter history in a transaction that commits late. To find it, each round of
+// pruning goes back by pruneOverlap, and one in every pruneAllEvery looks at everything.
+const pruneOverlap, pruneAllEvery = 10 * time.Second, time.Minute
+
+// upkeep rescues, expires, prunes and fires schedules. Every pool runs one.
+type upkeep struct {
+	*runtime
+	declared []string         // the names of the pool's schedules
+	failures *conn.FailureLog // of whole rounds
+	misfires *conn.FailureLog // of single schedules
+	caughtUp atomic.Bool      // some round has left no work waiting
+
+	prunedAt    time.Time // of the last round that left nothing to prune, by the database's clock
+	prunedAllAt time.Time
+}
+
+func newUpkeep(rt *runtime) *upkeep {
+	return &upkeep{
+		runtime: rt, declared: slices.Sorted(maps.Keys(rt.Schedules)),
+		failures: conn.NewFailureLog("do upkeep", rt.Log), misfires: conn.NewFailureLog("keep a schedule", rt.Log),
+	}
+}
+
+// run does a round at least each second, until stop ends. Statements use ctx.
+func (u *upkeep) run(ctx, stop context.Context) {
+	for pause := time.Duration(0); wait(stop, pause, nil); {
+		lease, live := u.lease.current()
+		if !live {
+			pause = 20 * time.Millisecond
+			continue
+		}
+		var err error
+		if pause, err = u.round(ctx, lease); err == nil {
+			u.failures.Succeeded()
+		} else if ctx.Err() == nil {
+			pause = u.failures.Failed(err)
+		}
+	}
+}
+
+// round returns how long to wait before the next.
+func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) {
+	if time.Since(u.prunedAllAt) > pruneAllEvery {
+		u.prunedAt, u.prunedAllAt = time.Time{}, time.Now()
+	}
+	var found model.Upkeep
+	err := u.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
+		found, err = u.Schema.Upkeep(ctx, db, lease, u.declared, u.prunedAt)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	answered := time.Now()
+	if !found.More {
+		u.prunedAt = found.Now.Add(-pruneOverlap)
+	}
+	if found.Rescued > 0 {
+		u.Log.Warn("queue: took back the jobs of a pool that stopped renewing its lease", "jobs", found.Rescued)
+		u.inbox.notify("")
+	}
+
+	changed, delayed := u.keepSchedules(ctx, found, lease)
+	if changed || found.More {
+		return 0, nil
+	}
+	if !delayed && !found.Overdue && u.caughtUp.CompareAndSwap(false, true) {
+		u.inbox.notify("")
+	}
+	if next := found.Schedules.Next; !next.IsZero() {
+		return min(u.upkeepInterval(), next.Sub(found.Now)-time.Since(answered)), nil
+	}
+	return u.upkeepInterval(), nil
+}

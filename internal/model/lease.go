@@ -1,0 +1,58 @@
+package model
+
+import "time"
+
+// LeaseSpec describes a pool or a pull to the others.
+type LeaseSpec struct {
+	Process  string         `json:"process"`
+	Queues   map[string]int `json:"queues"` // and how many workers each has
+	Kinds    []string       `json:"kinds"`
+	Duration time.Duration  `json:"duration"`
+	// Retention is nil for a pull that leaves its queue's retention as it is.
+	Retention *time.Duration `json:"retention"`
+	Pull      bool           `json:"pull"`
+}
+
+// Tally counts the attempts that have ended, by queue.
+type Tally map[string]struct{ Completed, Errored int64 }
+
+// Add adds to a queue's counts.
+func (t *Tally) Add(queue string, completed, errored int64) {
+	if *t == nil {
+		*t = Tally{}
+	}
+	n := (*t)[queue]
+	n.Completed, n.Errored = n.Completed+completed, n.Errored+errored
+	(*t)[queue] = n
+}
+
+// Report is what a pool tells the database with each heartbeat.
+type Report struct {
+	Tally Tally
+	// WaitingKinds, if not nil, are kinds that the pool could not claim because all of
+	// its MaxConns connections for handlers were busy.
+	WaitingKinds []string
+	MaxConns     int
+}
+
+// Heartbeat is the database's answer.
+type Heartbeat struct {
+	Alive bool `json:"alive"` // the lease was renewed
+	// Reported says that the Report was stored, and that the fields below are set.
+	Reported   bool    `json:"reported"`
+	Cancelled  []int64 `json:"cancelled"`   // running jobs that someone has cancelled
+	LeftBehind bool    `json:"left_behind"` // a migration has made the schema too new for this library
+}
+
+// Upkeep is what one round of upkeep found.
+type Upkeep struct {
+	Now       time.Time `json:"now"`
+	Rescued   int       `json:"rescued"`
+	More      bool      `json:"more"`    // a step reached its bound
+	Overdue   bool      `json:"overdue"` // jobs of this pool's queues are under an expired lease, and not yet rescued
+	Schedules struct {
+		Adopt []string   `json:"adopt"`
+		Due   []Schedule `json:"due"`
+		Next  time.Time  `json:"next"`
+	} `json:"schedules"`
+}

@@ -1,0 +1,56 @@
+package model
+
+import "time"
+
+// Verdict is how an attempt ended. The SQL function _apply_outcomes acts on it.
+type Verdict string
+
+// The verdicts that a worker can reach.
+const (
+	Complete Verdict = "complete"
+	Retry    Verdict = "retry"   // it failed, and may run again
+	Fail     Verdict = "fail"    // it failed, and must not run again
+	Snooze   Verdict = "snooze"  // run it again later, with the attempt given back
+	Release  Verdict = "release" // it was interrupted, so the attempt is given back
+)
+
+// NextState foretells the state that _apply_outcomes gives a job for this verdict. A
+// snoozed job counts as scheduled, even if it has failed before.
+func (v Verdict) NextState(job *Info, cancelled bool) State {
+	switch {
+	case v == Complete:
+		return StateCompleted
+	case cancelled:
+		return StateCancelled
+	case v == Snooze:
+		return StateScheduled
+	case v == Release:
+		return StateReady
+	case v == Fail || job.Attempt >= job.MaxAttempts:
+		return StateFailed
+	}
+	return StateRetrying
+}
+
+// Failure is why an attempt failed. Its text must be [Storable].
+type Failure struct {
+	Message string `json:"message"`
+	Stack   string `json:"stack,omitzero"`
+}
+
+// Outcome is the end of one attempt.
+type Outcome struct {
+	Attempt Attempt
+	Verdict Verdict
+	Delay   time.Duration // for Retry and Snooze
+	Failure *Failure
+	Result  string // JSON, for Complete
+}
+
+// Size is how many bytes of text the outcome holds.
+func (o *Outcome) Size() int {
+	if o.Failure == nil {
+		return len(o.Result)
+	}
+	return len(o.Failure.Message) + len(o.Failure.Stack)
+}

@@ -1,0 +1,297 @@
+package pace
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/queue/queue/internal/model"
+)
+
+const (
+	// gather is how long a claim may wait for more workers to come free, so that short jobs
+	// are claimed in large batches.
+	gather = time.Millisecond
+	// fullBatch is a claim so large that its fixed cost no longer matters, and maxBatch the largest.
+	fullBatch, maxBatch = 200, 5000
+	// Under a steady trickle of jobs, claims are spaced by trickleGap once a burst is used up.
+	trickleGap, trickleBurst = 2 * time.Millisecond, 16
+	// firstRecheck is the wait before looking at an empty queue again. It then doubles.
+	firstRecheck = 2 * time.Millisecond
+	// A queue with a backlog is checked for grouped jobs only every classifyEvery. So are its
+	// empty priorities, if it shares its claim with more than manyQueues.
+	classifyEvery, manyQueues = 50 * time.Millisecond, 4
+)
+
+// Planner plans the claims of one pool for one set of kinds.
+type Planner struct {
+	queues []*queue
+	byName map[string]*queue
+	poll   time.Duration
+
+	pollAt    time.Time // when every queue is next looked at
+	claimedAt time.Time // of the last claim that took a job
+	pacedTo   time.Time // no recheck comes sooner
+}
+
+// queue is what the planner knows of one queue.
+type queue struct {
+	name    string
+	workers int
+	cursor  cursor
+
+	fair       bool          // it has limits or groups, and so needs a claim of its own
+	mayHave    bool          // it may have due jobs
+	heldBack   bool          // its last fair claim took fewer jobs than it asked for
+	recheckAt  time.Time     // when to look again; zero for the next poll
+	recheckIn  time.Duration // the wait after that look
+	classifyAt time.Time
+	classified bool // the claim in flight checks it for grouped jobs
+	limit      int  // of its next claim; lowered when a claim is truncated
+	took       int  // how many jobs its last claim took
+}
+
+// NewPlanner returns a planner for queues with these numbers of workers, which looks at
+// each at least every poll.
+func NewPlanner(workers map[string]int, poll time.Duration) *Planner {
+	p := &Planner{byName: map[string]*queue{}, poll: poll}
+	for _, name := range slices.Sorted(maps.Keys(workers)) {
+		q := &queue{name: name, workers: workers[name], limit: maxBatch}
+		p.queues, p.byName[name] = append(p.queues, q), q
+	}
+	return p
+}
+
+// Wakeups is what has happened since the last plan.
+type Wakeups struct {
+	Notified   []string // queues that may have new jobs
+	SlotFreed  []string // queues of which an outcome was stored, which under limits frees a slot
+	Everywhere bool     // any queue may have jobs, even behind its cursor
+}
+
+// Empty reports whether nothing has happened.
+func (w Wakeups) Empty() bool { return len(w.Notified)+len(w.SlotFreed) == 0 && !w.Everywhere }
+
+// Wake takes in what has happened.
+func (p *Planner) Wake(w Wakeups, now time.Time) {
+	for _, name := range w.Notified {
+		q := p.byName[name]
+		q.recheckAt, q.recheckIn = now, firstRecheck
+	}
+	for _, name := range w.SlotFreed {
+		q := p.byName[name]
+		q.mayHave = q.mayHave || q.fair
+	}
+	if w.Everywhere {
+		for _, q := range p.queues {
+			q.cursor.rescanSoon()
+			q.recheckIn = firstRecheck
+			q.lookNow()
+		}
+	}
+}
+
+// Restart has every queue read from its head. Once AllEmpty, no job can have been missed.
+func (p *Planner) Restart() {
+	for _, q := range p.queues {
+		q.cursor.restart()
+		q.lookNow()
+	}
+}
+
+// AllEmpty reports whether the latest look at each queue found no more jobs to start.
+func (p *Planner) AllEmpty() bool {
+	return !slices.ContainsFunc(p.queues, func(q *queue) bool { return q.mayHave })
+}
+
+// HeldBack lists the queues that limits left short of jobs. Their outcomes should be
+// stored at once, since each frees a slot that is wanted.
+func (p *Planner) HeldBack() (names []string) {
+	for _, q := range p.queues {
+		if q.fair && q.heldBack {
+			names = append(names, q.name)
+		}
+	}
+	return names
+}
+
+func (q *queue) lookNow() {
+	q.fair = q.fair && q.mayHave // idle queues are polled together, in one plain claim
+	q.mayHave, q.classifyAt = true, time.Time{}
+}
+
+// Plan is what to claim now. If that is nothing, Wait is how long until the next timer.
+type Plan struct {
+	Plain    []model.ClaimRequest // for one statement
+	Classify bool                 // that statement must look for grouped jobs
+	Fair     []model.ClaimRequest // for a statement each
+	Wait     time.Duration
+}
+
+// Empty reports whether there is nothing to claim.
+func (p Plan) Empty() bool { return len(p.Plain)+len(p.Fair) == 0 }
+
+// Plan decides what to claim. free says how many more jobs of a queue can start, and
+// anyRunning whether waiting could free more workers.
+func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bool) Plan {
+	plan := Plan{Wait: p.runTimers(now).Sub(now)}
+	var requests []model.ClaimRequest
+	wanted := 0
+	for _, q := range p.queues {
+		if !q.mayHave {
+			continue
+		}
+		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
+		if jobs := min(free(q.name), max(q.workers/2, fullBatch), q.limit); jobs > 0 {
+			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
+		}
+	}
+	if left := gather - now.Sub(p.claimedAt); wanted > 0 && wanted < fullBatch && anyRunning && left > 0 {
+		return Plan{Wait: left}
+	}
+	for _, r := range requests {
+		q := p.byName[r.Queue]
+		if q.classified = !q.classifyAt.After(now); q.classified {
+			q.classifyAt = now.Add(classifyEvery)
+		}
+		r.From = q.cursor.startOfClaim(now, !q.fair && !q.classified && len(requests) > manyQueues)
+		if q.fair {
+			plan.Fair = append(plan.Fair, r)
+		} else {
+			plan.Plain, plan.Classify = append(plan.Plain, r), plan.Classify || q.classified
+		}
+	}
+	return plan
+}
+
+// runTimers marks the queues whose poll or recheck is due, and returns when the next is.
+func (p *Planner) runTimers(now time.Time) (next time.Time) {
+	polling := !p.pollAt.After(now)
+	if polling {
+		p.pollAt = now.Add(p.poll)
+	}
+	next = p.pollAt
+	for _, q := range p.queues {
+		at := q.recheckAt
+		if !at.IsZero() && at.Before(p.pacedTo) {
+			at = p.pacedTo
+		}
+		switch {
+		case polling:
+			q.lookNow()
+		case at.IsZero() || q.mayHave:
+		case !at.After(now):
+			q.mayHave = true
+		case at.Before(next):
+			next = at
+		}
+	}
+	return next
+}
+
+// ApplyClaim moves the cursors and timers on from what a plain claim found.
+func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, now time.Time) {
+	lowest := make(map[*queue]int, len(requests)) // the priority in which each queue's claim stopped
+	for _, r := range requests {
+		q := p.byName[r.Queue]
+		q.took, lowest[q] = 0, model.MaxPriority
+	}
+	for _, job := range claim.Jobs {
+		q := p.byName[job.Info.Queue]
+		if q.took++; job.Info.Priority < lowest[q] {
+			lowest[q] = job.Info.Priority
+		}
+		q.cursor.in(job.Info.Priority).skipTo(job.Info.RunAt, job.Info.ID)
+	}
+	if claim.Truncated { // the queues that this claim left out come first in the next
+		slices.SortStableFunc(p.queues, func(a, b *queue) int { return min(a.took, 1) - min(b.took, 1) })
+	}
+
+	backlog := false
+	for _, r := range requests {
+		q := p.byName[r.Queue]
+		switch {
+		case slices.Contains(claim.Paused, q.name):
+			q.mayHave, q.recheckAt = false, time.Time{}
+			continue
+		case slices.Contains(claim.Fair, q.name):
+			q.fair = true
+			continue
+		case q.took == r.Jobs || claim.Truncated:
+			backlog = true
+		default:
+			lowest[q] = model.MinPriority - 1
+			q.mayHave, q.classifyAt = !q.classified, time.Time{} // it may still have grouped jobs
+			q.recheckLater(now, p.poll)
+		}
+		q.adjustLimit(claim)
+		q.cursor.markEmpty(r.From, lowest[q], claim)
+		q.cursor.recordScanCost(r.From, lowest[q], claim, now)
+	}
+	p.setTimers(claim, backlog, now)
+}
+
+// ApplyFairClaim is ApplyClaim for a fair claim.
+func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now time.Time) {
+	q := p.byName[r.Queue]
+	for _, first := range claim.Positions {
+		q.cursor.in(first.Priority).skipTo(first.AfterAt, first.AfterID)
+	}
+	for _, job := range claim.Jobs {
+		if job.Info.Group == "" {
+			q.cursor.in(job.Info.Priority).skipTo(job.Info.RunAt, job.Info.ID)
+		}
+	}
+	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)
+	q.took, q.heldBack, q.fair = len(claim.Jobs), len(claim.Jobs) < r.Jobs, len(claim.Fair) > 0
+	q.adjustLimit(claim)
+	if q.mayHave = !q.heldBack || claim.Truncated; !q.mayHave {
+		q.recheckLater(now, p.poll)
+	}
+	p.setTimers(claim, q.mayHave, now)
+}
+
+// Postpone leaves a queue alone for a while, because its claim could not get the queue's lock.
+func (p *Planner) Postpone(name string, now time.Time) {
+	q := p.byName[name]
+	q.mayHave, q.recheckAt = false, now.Add(min(p.poll, time.Second))
+}
+
+// adjustLimit keeps claims near the size that fits. A truncated claim has locked jobs that
+// it could not take, which wastes work and hides them from other pools for a moment.
+func (q *queue) adjustLimit(claim *model.Claim) {
+	if claim.Truncated && len(claim.Jobs) > 0 {
+		q.limit = 2 * len(claim.Jobs)
+	} else {
+		q.limit = min(4*q.limit, maxBatch)
+	}
+}
+
+// setTimers sets the timers that all queues share.
+func (p *Planner) setTimers(claim *model.Claim, backlog bool, now time.Time) {
+	if len(claim.Jobs) > 0 {
+		p.claimedAt = now
+		if !backlog {
+			if rested := now.Add(-trickleBurst * trickleGap); p.pacedTo.Before(rested) {
+				p.pacedTo = rested
+			}
+			p.pacedTo = p.pacedTo.Add(trickleGap)
+		}
+	}
+	if due := now.Add(claim.Next.Sub(claim.Now)); !claim.Next.IsZero() && due.Before(p.pollAt) {
+		p.pollAt = due
+	}
+}
+
+// recheckLater sets the next look at an empty queue. Not every insert sends a notification,
+// so after a sign of life the pool looks again in 2, 4, 8 … ms.
+func (q *queue) recheckLater(now time.Time, poll time.Duration) {
+	if q.took > 0 {
+		q.recheckIn = firstRecheck
+	}
+	if q.recheckIn == 0 || q.recheckIn >= min(poll, time.Second) {
+		q.recheckAt, q.recheckIn = time.Time{}, 0
+		return
+	}
+	q.recheckAt, q.recheckIn = now.Add(q.recheckIn), q.recheckIn*2
+}

@@ -1,0 +1,336 @@
+-- Version 2 writes a job once, in the table job, and keeps its state in a narrow
+-- row of one of five tables: waiting, blocked, running, failed and done.
+-- Version 1 of the library cannot use it.
+insert into queue_migration values (2, 2);
+
+---------------------------------------------------------------------------------
+-- Set version 1 aside
+
+-- Users may have views and grants on the view jobs, so it is emptied here and not
+-- dropped. The routines give it its body again.
+create or replace view jobs as
+select null::bigint as id, null::text collate "C" as kind, null::text collate "C" as queue,
+       null::text collate "C" as group_name, null::integer as priority, null::text collate "C" as state,
+       null::integer as attempt, null::integer as max_attempts, null::integer as snoozes, null::json as payload,
+       null::jsonb as metadata, null::jsonb as errors, null::json as progress, null::json as result,
+       null::timestamptz as created_at, null::timestamptz as run_at, null::timestamptz as started_at,
+       null::timestamptz as finished_at, null::timestamptz as updated_at, null::timestamptz as expires_at,
+       null::text as schedule, null::timestamptz as tick;
+
+-- Version 1 created its functions, views and types in its migration.
+do $$
+declare
+    v_function regprocedure;
+begin
+    if to_regclass('live_job') is null then
+        return; -- a new schema has none of them
+    end if;
+    drop function find;
+    drop view live_job, past_job;
+    for v_function in
+        select p.oid from pg_proc p join pg_namespace n on n.oid = p.pronamespace
+        where n.nspname = current_schema() and p.proname = any(string_to_array(
+            'add_tally advance_lines behind cancel_jobs candidates census check_lease claim claim_fair complete '
+            'delete_jobs due_in evict expire failures finish fire first_due first_in_lane fitting '
+            'full_groups grouped_due head_of heartbeat held_groups id_below insert is_active leave lock_jobs '
+            'log_starts maintain make_ready micros next_due note open_attempt park parking part past_census pick prune put '
+            'queue_lock queue_names rate_room reconcile record refuse_commit reply_budget rescue retry_jobs '
+            'review_schedules rewind running_jobs sample_size set_progress set_schedule settle settle_all start '
+            'state_of survey sweep take_turns tidy_groups unpark unpark_stale upkeep_budget utc wake walk weight', ' '))
+    loop
+        execute format('drop function %s', v_function);
+    end loop;
+    drop type lap, claimed;
+end
+$$;
+
+-- Version 1's statements take these locks in this order.
+lock unique_window, job, history;
+alter table job rename to job_v1;
+alter index job_pkey rename to job_v1_pkey;
+
+---------------------------------------------------------------------------------
+-- Tables. None has a CHECK constraint or a foreign key, because PostgreSQL pays
+-- for those in every statement. The routines are the only writers.
+
+-- What the insert said. Only Debounce and Retry change a row.
+create table job (
+    id           bigint not null default nextval('job_id'),
+    created_at   timestamptz not null,
+    expires_at   timestamptz,
+    tick         timestamptz,
+    max_attempts integer not null,
+    priority     smallint not null,
+    debounced    boolean not null default false,
+    queue        text collate "C" not null,
+    kind         text collate "C" not null,
+    grp          text collate "C",
+    payload      text not null, -- JSON kept as text, so that its bytes stay as given
+    metadata     jsonb,
+    schedule     text,
+    unique_key   bytea          -- of Unique or Debounce
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+do $$
+begin
+    alter table job alter payload set compression lz4; -- several times faster than the default
+exception when feature_not_supported then
+    null;
+end
+$$;
+
+-- A job's id is in exactly one of the five state tables below. In all of them,
+-- run_at is when the job is or last was due, and started_at is when its latest
+-- attempt began. changed_at is null until something other than a claim changes
+-- the job, so a job without it has no row in job_detail.
+
+-- Jobs that a claim can take once they are due. The row repeats the columns of job
+-- that a claim searches by.
+create table waiting (
+    id           bigint not null,
+    run_at       timestamptz not null,
+    started_at   timestamptz,
+    changed_at   timestamptz,
+    expires_at   timestamptz,
+    parked_until timestamptz,      -- for a grouped job that claims need not look at yet
+    attempt      integer not null default 0,
+    bytes        integer not null, -- what the job adds to a claim's reply
+    priority     smallint not null,
+    has_key      boolean not null,
+    queue        text collate "C" not null,
+    kind         text collate "C" not null,
+    grp          text collate "C"
+) with (
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 10000,
+    autovacuum_vacuum_cost_delay = 0,
+    vacuum_index_cleanup = on,
+    vacuum_truncate = off -- truncating takes a lock that would stall inserts
+);
+
+-- Jobs that wait for another job to end: see job_key.next_id.
+create table blocked (
+    id         bigint not null,
+    run_at     timestamptz not null,
+    started_at timestamptz,
+    changed_at timestamptz,
+    expires_at timestamptz,
+    attempt    integer not null,
+    queue      text collate "C" not null,
+    grp        text collate "C"
+) with (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
+
+create table running (
+    id               bigint not null,
+    run_at           timestamptz not null,
+    started_at       timestamptz not null,
+    lease_id         bigint not null, -- the pool that runs it
+    token            bigint not null, -- the claim that owns it
+    changed_at       timestamptz,
+    seq              bigint,          -- that claim's number, if it was made under a concurrency limit
+    attempt          integer not null,
+    has_key          boolean not null,
+    cancel_requested boolean not null default false,
+    queue            text collate "C" not null,
+    grp              text collate "C"
+) with (
+    autovacuum_vacuum_scale_factor = 0,
+    autovacuum_vacuum_threshold = 10000,
+    autovacuum_vacuum_cost_delay = 0,
+    vacuum_index_cleanup = on,
+    vacuum_truncate = off
+);
+
+-- Jobs that have failed for good. They stay until they are retried or deleted.
+create table failed (
+    id          bigint not null,
+    run_at      timestamptz not null,
+    started_at  timestamptz,
+    finished_at timestamptz not null,
+    attempt     integer not null,
+    queue       text collate "C" not null,
+    grp         text collate "C"
+) with (vacuum_truncate = off);
+
+-- Completed and cancelled jobs. They stay for their queue's retention.
+create table done (
+    id          bigint not null,
+    run_at      timestamptz not null,
+    started_at  timestamptz,
+    finished_at timestamptz not null,
+    attempt     integer not null,
+    cancelled   boolean not null,
+    queue       text collate "C" not null,
+    result      text
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+-- Which jobs entered done, and when; pruning reads it oldest first. One row for a
+-- batch of jobs costs much less than an index entry for each job would.
+create table done_log (
+    finished_at timestamptz not null,
+    queue       text collate "C" not null,
+    ids         bigint[] not null
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+alter table done_log replica identity full; -- in a publication, a table with no key refuses every delete
+
+-- What attempts left behind. A job that completes at its first attempt has no row.
+create table job_detail (
+    id       bigint not null,
+    snoozes  integer not null default 0,
+    crashes  smallint not null default 0,
+    setbacks smallint not null default 0, -- times in a row that an error of the library's gave its attempt back
+    errors   jsonb,
+    progress text
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+-- Who holds each unique key. A key of UniqueFor lasts until a time. Any other lasts
+-- until its job ends, and then passes to next_id, which is blocked meanwhile.
+create table job_key (
+    job_id  bigint not null,
+    next_id bigint,
+    until   timestamptz,
+    key     bytea not null
+) with (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
+
+-- How long each queue's done jobs are kept. A row outlives the pools that set it.
+create table retention (
+    queue      text collate "C" primary key,
+    keep       interval not null,
+    changed_at timestamptz not null
+);
+
+-- Pools that leave jobs of these kinds waiting, for want of a connection.
+create table connection_shortage (
+    lease_id  bigint primary key,
+    until     timestamptz not null,
+    max_conns integer not null,
+    kinds     text[] not null
+);
+
+-- The revision of the functions and views that are installed.
+create table routine_revision (
+    revision integer primary key
+);
+
+-- The running jobs that have no seq, because they began before the queue had its limit.
+alter table turn add unnumbered bigint[];
+delete from turn;
+
+-- A claim returns a row for each job, and then one that has only a trailer.
+create type _claimed as (
+    id bigint, queue text, kind text, grp text, priority smallint, attempt integer, max_attempts integer,
+    run_at bigint, created_at bigint, payload text, metadata text, extra text, row_id tid, trailer text
+);
+
+---------------------------------------------------------------------------------
+-- Copy the jobs
+
+-- A process of version 1 cannot record the outcomes of the jobs that it is running.
+-- They are rescued when its lease expires, so each must have an attempt left.
+insert into job (id, created_at, expires_at, tick, max_attempts, priority, debounced, queue, kind, grp, payload,
+                 metadata, schedule, unique_key)
+select id, created_at, expires_at, tick, max_attempts, priority, debounced, queue, kind, grp, payload,
+       metadata, schedule, unique_key
+from history
+union all
+select id, created_at, expires_at, tick, greatest(max_attempts, case when state = 'running' then attempt + 1 end),
+       priority, debounced, queue, kind, grp, payload, metadata, schedule, unique_key
+from job_v1;
+
+insert into job_detail (id, snoozes, crashes, errors, progress)
+select id, snoozes, 0, errors, progress from history where snoozes > 0 or num_nonnulls(errors, progress) > 0
+union all
+select id, snoozes, crashes, errors, progress from job_v1 where snoozes > 0 or num_nonnulls(errors, progress) > 0;
+
+insert into waiting (id, run_at, started_at, changed_at, expires_at, parked_until, attempt, bytes, priority, has_key,
+                     queue, kind, grp)
+select id, run_at, started_at, changed_at, expires_at, wake_at, attempt,
+       octet_length(payload) + coalesce(octet_length(metadata::text), 0) + coalesce(octet_length(progress), 0)
+           + coalesce(pg_column_size(errors), 0),
+       priority, unique_key is not null, queue, kind, grp
+from job_v1 where state = 'waiting';
+
+insert into running (id, run_at, started_at, lease_id, token, changed_at, attempt, has_key, cancel_requested, queue, grp)
+select id, run_at, started_at, lease_id, token, changed_at, attempt, unique_key is not null, cancel_requested, queue, grp
+from job_v1 where state = 'running';
+
+insert into failed (id, run_at, started_at, finished_at, attempt, queue, grp)
+select id, run_at, started_at, changed_at, attempt, queue, grp from job_v1 where state = 'failed';
+
+insert into done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
+select id, run_at, started_at, finished_at, attempt, state = 'cancelled', queue, result from history;
+
+insert into job_key (key, job_id, until)
+select key, job_id, until from unique_window
+union all
+select unique_key, id, null from job_v1 where unique_key is not null and state in ('waiting', 'running');
+
+insert into retention (queue, keep, changed_at)
+select queue, max(keep), now() from lease, jsonb_object_keys(queues) queue where not pull group by queue;
+
+-- Version 1 gave each job its own time to be pruned. A job is logged late enough
+-- that its queue's present retention does not prune it before that time.
+insert into done_log (queue, finished_at, ids)
+select queue, max(logged_at), array_agg(id)
+from (
+    select *, row_number() over (partition by queue order by logged_at) / 200 as batch
+    from (select queue, id, greatest(finished_at, keep_until - coalesce(keep, '24 hours')) as logged_at
+          from history left join retention using (queue)) h
+) h
+group by queue, batch, date_bin('1 minute', logged_at, 'epoch');
+
+-- Whoever could use version 1's table of jobs gets the same rights on the new tables.
+do $$
+declare
+    v_grant record;
+begin
+    for v_grant in
+        select privilege_type, case grantee when 0 then 'public' else grantee::regrole::text end as grantee
+        from pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) where oid = 'job_v1'::regclass
+          and grantee <> (select relowner from pg_class where oid = 'job'::regclass)
+    loop
+        execute format('grant %s on job, waiting, blocked, running, failed, done, done_log, job_detail, job_key, '
+            'retention, connection_shortage, routine_revision to %s', v_grant.privilege_type, v_grant.grantee);
+    end loop;
+end
+$$;
+
+drop table job_v1, history, unique_window;
+
+---------------------------------------------------------------------------------
+-- Indexes, which are quicker to build once the rows are in
+
+alter table job add primary key (id);
+create index job_debounced on job (unique_key, id) where debounced;
+
+alter table waiting add primary key (id);
+-- Jobs with no group, in the order of a claim.
+create index waiting_due on waiting (queue, priority, run_at, id) where grp is null;
+create index waiting_expiry on waiting (expires_at) where expires_at is not null;
+-- Grouped jobs that are due, for the walk from group to group.
+create index waiting_group_due on waiting (queue, priority, grp, run_at, id) where grp is not null and parked_until is null;
+-- Grouped jobs that are kept out of that walk: not yet due, over their group's rate,
+-- or, with no end time, behind another job of an ordered group.
+create index waiting_parked on waiting (queue, parked_until, grp, id) where parked_until is not null;
+-- Each group's jobs in the order of their ids: its line.
+create index waiting_line on waiting (queue, grp, id) where grp is not null;
+
+alter table blocked add primary key (id);
+create index blocked_expiry on blocked (expires_at) where expires_at is not null;
+create index blocked_line on blocked (queue, grp, id) where grp is not null;
+
+alter table running add primary key (id);
+create index running_counted on running (queue, seq) where seq is not null;
+create index running_cancelled on running (lease_id) where cancel_requested;
+
+alter table failed add primary key (id);
+create index failed_line on failed (queue, grp, id) where grp is not null;
+
+alter table done add primary key (id);
+create index done_log_age on done_log (queue, finished_at);
+
+alter table job_detail add primary key (id);
+
+alter table job_key add primary key (key);
+create index job_key_until on job_key (until) where until is not null;

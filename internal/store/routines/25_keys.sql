@@ -1,0 +1,237 @@
+-- Unique keys. A key of Unique or Debounce is held by one job, and can have one
+-- successor, which is blocked until the holder ends. So a key runs one job at a time.
+--
+-- Whoever changes a key, or ends a job that has one, locks the key's row first and
+-- the job's row second. Keys are locked in the order of their bytes. Both rules
+-- keep batches from deadlocking.
+
+-- A key of any length, made to fit an index. model.HashKey computes the same.
+create or replace function @._hash_key(p_mode text, p_kind text, p_key text) returns text
+language sql stable as $$
+    select encode(sha256(convert_to(p_mode || octet_length(convert_to(p_kind, 'UTF8')) || ':' || p_kind || p_key, 'UTF8')), 'base64')
+$$;
+
+-- Yields a row if the job will expire before it can start.
+create or replace function @._cannot_start(p_id bigint, p_now timestamptz) returns table (id bigint)
+language sql stable as $$
+    select id from (
+        (select id, run_at, expires_at from @.waiting where id = p_id limit 1)
+        union all
+        (select id, run_at, expires_at from @.blocked where id = p_id limit 1)) j
+    where expires_at <= greatest(run_at, p_now)
+$$;
+
+-- Gives each new job its key, or finds the job that it is a duplicate of. The
+-- arguments are those of _insert_jobs. A unique index decides between rivals, and
+-- never by raising an error, so a duplicate leaves the caller's transaction usable.
+create or replace function @._take_keys(
+    p_ids bigint[], p_keys text[], p_modes text[], p_periods bigint[], p_inserters bigint[], p_now timestamptz,
+    out duplicate_of bigint[], out successors bigint[]
+) language plpgsql @pinned_plans as $$
+declare
+    v_keys     bytea[] := array(select decode(nullif(@._nth(p_keys, i), ''), 'base64') from generate_subscripts(p_ids, 1) i);
+    v_wanted   integer[]; -- the places of the jobs whose keys have to be locked
+    v_taken    integer;
+    v_expiring bigint[];
+    v_rows     tid[];
+begin
+    -- A plain duplicate is found without a lock, so that it never holds up its twin. At
+    -- a stricter level than READ COMMITTED, the twin that we see may have ended long ago.
+    select array_agg(twin order by i), array_agg(i order by v_keys[i]) filter (where twin is null and v_keys[i] is not null)
+    into duplicate_of, v_wanted
+    from generate_subscripts(p_ids, 1) i
+    left join lateral (
+        select coalesce(next_id, job_id) as twin from @.job_key
+        where key = v_keys[i] and current_setting('transaction_isolation') = 'read committed' and case @._nth(p_modes, i)
+            when 'window' then until > p_now
+            when 'unique' then (next_id is null and job_id = any(p_inserters)) is not true
+                               and not exists (select from @._cannot_start(coalesce(next_id, job_id), p_now) offset 0)
+        end
+        limit 1) k on true;
+    if v_wanted is null then
+        return;
+    end if;
+
+    -- This takes the keys that are free, and locks the others.
+    insert into @.job_key as k (key, job_id, until)
+    select v_keys[i], p_ids[i], case when @._nth(p_modes, i) = 'window' then p_now + @._micros(@._nth(p_periods, i)) end
+    from unnest(v_wanted) i
+    on conflict (key) do update set job_id = excluded.job_id, until = excluded.until where k.until <= p_now;
+    get diagnostics v_taken = row_count;
+    if v_taken = cardinality(v_wanted) then
+        return;
+    end if;
+
+    -- A twin that can never start must not stand in for the new job.
+    v_expiring := array(
+        select j.id from unnest(v_wanted) i,
+            lateral (select coalesce(next_id, job_id) as id from @.job_key where key = v_keys[i] limit 1) k,
+            @._cannot_start(k.id, p_now) j
+        where @._nth(p_modes, i) = 'unique');
+    if v_expiring <> '{}' then
+        perform @._expire_jobs(@._lock_unstarted(v_expiring, p_given_back => true));
+        insert into @.job_key (key, job_id)
+        select v_keys[i], p_ids[i] from unnest(v_wanted) i where @._nth(p_modes, i) = 'unique'
+        on conflict do nothing;
+    end if;
+
+    -- A key that another job holds makes the new job either a duplicate or the successor.
+    with contested as materialized (
+        select i, k.ctid as key_row, coalesce(k.next_id, k.job_id) as twin, k.next_id is null and case @._nth(p_modes, i)
+            when 'debounce' then @._lock_unstarted(array[k.job_id]) = '{}'
+            when 'unique' then coalesce(k.job_id = any(p_inserters), false) and exists (select from @.running where id = k.job_id offset 0)
+            else false
+        end as succeeds
+        from unnest(v_wanted) i, lateral (select ctid, job_id, next_id from @.job_key where key = v_keys[i] limit 1) k
+        where k.job_id <> p_ids[i]
+    )
+    select array_agg(twin order by i), array_agg(p_ids[i]) filter (where succeeds), array_agg(key_row) filter (where succeeds)
+    into duplicate_of, successors, v_rows
+    from (
+        select i, max(twin) as twin, bool_or(succeeds) as succeeds, max(key_row) as key_row from (
+            select i, duplicate_of[i] as twin, false as succeeds, null::tid as key_row from generate_subscripts(p_ids, 1) i
+            union all
+            select i, case when not succeeds then twin end, succeeds, key_row from contested) c
+        group by i) c;
+    if successors is not null then
+        update @.job_key k set next_id = s.id from unnest(v_rows, successors) s(key_row, id) where k.ctid = s.key_row;
+    end if;
+end
+$$;
+
+-- Locks those of the jobs that are waiting or blocked and have never started or, with
+-- p_given_back, are not running now. The lock keeps claims off them until the caller commits.
+create or replace function @._lock_unstarted(p_ids bigint[], p_given_back boolean default false) returns bigint[]
+language plpgsql as $$
+begin
+    return array(select id from @.waiting where id = any(p_ids) and (p_given_back or started_at is null) for update)
+        || array(select id from @.blocked where id = any(p_ids) and (p_given_back or started_at is null) for update);
+end
+$$;
+
+-- Gives each debounced twin the payload and the time of the job that was not inserted.
+-- A twin that is already due keeps its place, and MaxWait bounds the delay of the others.
+-- The arguments are those of _insert_jobs, and _take_keys has locked the keys.
+create or replace function @._debounce(
+    p_twins bigint[], p_keys text[], p_modes text[], p_max_waits bigint[], p_payloads text[], p_metadata jsonb[],
+    p_run_at timestamptz[], p_expires_at timestamptz[], p_now timestamptz
+) returns void
+language plpgsql @pinned_plans as $$
+declare
+    v_places integer[] := array(select i from generate_subscripts(p_twins, 1) i where @._nth(p_modes, i) = 'debounce');
+begin
+    with twin as materialized (
+        select i, j.ctid as job_row, j.queue, w.ctid as waiting_row, b.ctid as blocked_row, @._nth(p_expires_at, i) as expires_at,
+               case when coalesce(w.run_at, b.run_at) <= p_now then coalesce(w.run_at, b.run_at)
+                    else least(@._nth(p_run_at, i), j.created_at + @._micros(nullif(@._nth(p_max_waits, i), 0))) end as run_at
+        from unnest(v_places) i
+        cross join lateral (select ctid, created_at, queue from @.job where id = p_twins[i] limit 1) j
+        left join lateral (select ctid, run_at from @.waiting where id = p_twins[i] limit 1) w on true
+        left join lateral (select ctid, run_at from @.blocked where id = p_twins[i] limit 1) b on true
+    ), new_payload as (
+        update @.job j set payload = p_payloads[i], metadata = @._nth(p_metadata, i), expires_at = t.expires_at
+        from twin t where j.ctid = t.job_row
+    ), while_blocked as (
+        update @.blocked b set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now
+        from twin t where b.ctid = t.blocked_row
+    )
+    update @.waiting w
+    set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now, parked_until = @._parked_until(w.grp, t.run_at),
+        bytes = octet_length(p_payloads[i]) + coalesce(pg_column_size(@._nth(p_metadata, i)), 0)
+    from twin t where w.ctid = t.waiting_row;
+
+    perform @._wake(queue) from unnest(v_places) i, lateral (select queue from @.waiting where id = p_twins[i] limit 1) w group by queue;
+    perform @._supersede_retries(array(select decode(@._nth(p_keys, i), 'base64') from unnest(v_places) i));
+end
+$$;
+
+-- A debounced job that waits to be retried must not hold back its successor, which
+-- has the newer payload. This cancels it if the successor is due first.
+create or replace function @._supersede_retries(p_keys bytea[]) returns void
+language plpgsql as $$
+begin
+    perform @._end_all(array(
+        select holder.id from unnest(p_keys) wanted(key),
+            lateral (select job_id, next_id from @.job_key where key = wanted.key limit 1) k,
+            lateral (select run_at from @.blocked where id = k.next_id limit 1) successor,
+            lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
+            lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at for update) holder
+    ), 'cancel', 'a newer job with the same Debounce key replaced it');
+end
+$$;
+
+-- Moves waiting jobs, which the caller has locked, to blocked.
+create or replace function @._block_jobs(p_ids bigint[]) returns void
+language plpgsql @pinned_plans as $$
+begin
+    with moved as (delete from @.waiting where id = any(p_ids) returning *)
+    insert into @.blocked (id, run_at, started_at, changed_at, expires_at, attempt, queue, grp)
+    select id, run_at, started_at, changed_at, expires_at, attempt, queue, grp from moved;
+end
+$$;
+
+-- Moves blocked jobs back to waiting.
+create or replace function @._unblock_jobs(p_ids bigint[]) returns void
+language plpgsql as $$
+begin
+    with moved as (delete from @.blocked where id = any(p_ids) returning *)
+    insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key, queue, kind, grp)
+    select m.id, m.run_at, m.started_at, m.changed_at, m.attempt, w.* from moved m, @._waiting_columns(m.id, m.run_at) w;
+    if found then
+        perform @._wake_all(); -- they may have been due for a while
+    end if;
+end
+$$;
+
+-- The keys that these jobs hold or are next in line for.
+create or replace function @._keys_of(p_ids bigint[]) returns table (id bigint, key bytea, key_row tid, is_next boolean, next_id bigint)
+language sql stable as $$
+    select j.id, k.key, k.ctid, j.id <> k.job_id, k.next_id
+    from unnest(p_ids) wanted(id),
+        lateral (select id, unique_key from @.job where id = wanted.id limit 1) j,
+        lateral (select ctid, key, job_id, next_id from @.job_key where key = j.unique_key limit 1) k
+    where j.id in (k.job_id, k.next_id)
+$$;
+
+-- Locks the jobs' keys, waiting for them if need be.
+create or replace function @._lock_keys(p_ids bigint[]) returns void
+language plpgsql as $$
+begin
+    perform from unnest((select array_agg(key order by key) from @._keys_of(p_ids))) wanted(key),
+        lateral (select from @.job_key where key = wanted.key for update) k;
+end
+$$;
+
+-- Locks the jobs' keys without waiting, and returns the jobs that the caller may now
+-- end: all but those whose keys someone else has locked. Since it never waits, the
+-- caller may already have locked the jobs.
+create or replace function @._try_lock_keys(p_ids bigint[]) returns bigint[]
+language plpgsql as $$
+begin
+    return array(
+        select wanted.id from unnest(p_ids) wanted(id)
+        where not exists (
+            select from @._keys_of(array[wanted.id]) k
+            where (select true from @.job_key where key = k.key for update skip locked) is null offset 0));
+end
+$$;
+
+-- Frees the keys of jobs that have ended, or passes them to their successors.
+create or replace function @._release_keys(p_ids bigint[]) returns void
+language plpgsql as $$
+declare
+    v_free       tid[];
+    v_passed     tid[];
+    v_successors bigint[];
+begin
+    update @.job_key set next_id = null where ctid = any(array(select key_row from @._keys_of(p_ids) where is_next));
+    select array_agg(key_row) filter (where next_id is null), array_agg(key_row) filter (where next_id is not null),
+           array_agg(next_id) filter (where next_id is not null)
+    into v_free, v_passed, v_successors from @._keys_of(p_ids);
+    delete from @.job_key where ctid = any(v_free);
+    if v_passed is not null then
+        update @.job_key set job_id = next_id, next_id = null where ctid = any(v_passed);
+        perform @._unblock_jobs(v_successors);
+    end if;
+end
+$$;

@@ -1,0 +1,54 @@
+-- The upkeep that any pool or pull may do at any time. Every step is bounded and skips
+-- locked rows, so no leader is needed.
+
+-- Cancels jobs that have expired. The caller has locked them and their keys.
+create or replace function @._expire_jobs(p_ids bigint[]) returns void
+language sql as $$
+    select @._end_all(p_ids, 'cancel', 'the job expired before it could run')
+$$;
+
+-- Expires jobs whose time is up, and says whether more may remain.
+create or replace function @._expire_overdue(p_now timestamptz) returns boolean
+language plpgsql as $$
+declare
+    v_ids bigint[] := @._try_lock_keys(
+        array(select id from @.waiting where expires_at <= p_now order by expires_at limit 1000 for update skip locked)
+        || array(select id from @.blocked where expires_at <= p_now order by expires_at limit 1000 for update skip locked));
+begin
+    perform @._expire_jobs(v_ids);
+    return cardinality(v_ids) >= 1000;
+end
+$$;
+
+-- One round of all of it, in one statement so that an idle pool stays quiet. A pool
+-- gives its lease and the names of the schedules that it declares; a pull gives 0.
+-- p_pruned_at is _prune's p_since. Returns a model.Upkeep as JSON.
+create or replace function @._upkeep(p_lease bigint, p_declared text[], p_pruned_at timestamptz) returns json
+language plpgsql @pinned_plans set lock_timeout = '100ms' as $$
+declare
+    v_now     timestamptz := clock_timestamp();
+    v_more    boolean := @._expire_overdue(v_now);
+    v_windows integer;
+    v_rescued integer;
+begin
+    v_more := @._prune(p_pruned_at, v_now) or v_more;
+    v_more := @._tidy_groups(p_lease, v_now) or v_more;
+
+    delete from @.job_key where ctid = any(array(
+        select ctid from @.job_key where until <= v_now order by until limit 10000 for update skip locked));
+    get diagnostics v_windows = row_count;
+
+    delete from @.tally where ctid = any(array(
+        select ctid from @.tally where minute < v_now - interval '25 hours' order by minute limit 10000 for update skip locked));
+
+    v_rescued := @._rescue(); -- last, because heartbeats wait for the leases that it locks
+
+    return json_build_object(
+        'now', @._utc(v_now), 'rescued', v_rescued, 'more', v_more or v_windows = 10000,
+        'overdue', exists (
+            select from @.lease me, @.lease l
+            where me.id = p_lease and not l.revoked and l.expires_at < v_now
+              and (select true from @.running where lease_id = l.id and me.queues ? queue order by id limit 1)),
+        'schedules', case when p_lease <> 0 then @._review_schedules(p_lease, p_declared, v_now) end);
+end
+$$;

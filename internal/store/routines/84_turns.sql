@@ -1,0 +1,201 @@
+-- How groups take turns within one priority.
+
+-- Walks up to p_limit groups that have due jobs, after p_after and no further than
+-- p_upto. Each takes one index probe, so the size of a group costs nothing. p_busy
+-- counts each group's running jobs.
+--
+-- rooms says how many jobs the limits let each group start. For a group with no room,
+-- untils is when its rate frees up, or heads is the job that holds its line. For an
+-- ordered group that has room, heads is the one job that may start.
+create or replace function @._walk_groups(
+    s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_busy jsonb,
+    p_after text, p_upto text, p_limit integer, p_now timestamptz,
+    out groups text[], out rooms integer[], out heads bigint[], out untils timestamptz[]
+) language plpgsql as $$
+begin
+    with recursive g(name, n) as (
+        select p_after collate "C", 0
+        union all
+        select next.grp, n + 1 from g, lateral (
+            select grp from @.waiting
+            where parked_until is null and queue = p_queue and priority = p_priority and grp > g.name and kind = any(p_kinds)
+            order by grp, run_at limit 1) next
+        where n < p_limit and (p_upto is null or next.grp <= p_upto)
+    )
+    select array_agg(name),
+           array_agg(greatest(0, least(1000000, s.group_concurrency - busy, coalesce(r.room, s.group_rate),
+               case when s.ordered then (busy = 0 and h.startable)::integer end))::integer),
+           array_agg(case when not h.startable or busy = 0 and coalesce(r.room, 1) > 0 then h.id end),
+           array_agg(case when r.room <= 0 then r.free_at end)
+    into groups, rooms, heads, untils
+    from g
+    cross join lateral (select coalesce((p_busy->>name)::integer, 0) as busy offset 0) b
+    left join lateral @._rate_room(p_queue, name, s.group_rate, s.group_rate_per, p_now) r on true
+    left join lateral (
+        select id, stored_in = 'waiting' and run_at <= p_now and kind = any(p_kinds) as startable
+        from @._first_in_line(p_queue, name) where s.ordered offset 0) h on true
+    where n > 0;
+end
+$$;
+
+-- Locks up to p_share jobs from each group that has room, in turn, and p_limit in all.
+-- The group '' stands for the jobs that have none. The jobs come out of the claim's bytes
+-- and connections, and truncated says that those ran out.
+create or replace function @._pick_jobs(
+    p_queue text, p_priority smallint, p_kinds text[], p_tx_kinds text[], p_groups text[], p_rooms integer[], p_heads bigint[],
+    p_share integer, p_limit integer, p_after_at timestamptz, p_after_id bigint, p_now timestamptz,
+    inout bytes bigint, inout connections integer, out rows tid[], out groups text[], out truncated boolean
+) language plpgsql as $$
+declare
+    v_sizes integer[];
+    v_total bigint;
+    v_in_tx boolean[];
+    v_taken integer;
+begin
+    select array_agg(row), array_agg(name), array_agg(size), coalesce(sum(size), 0),
+           array_agg(kind = any(p_tx_kinds)) filter (where p_tx_kinds is not null)
+    into rows, groups, v_sizes, v_total, v_in_tx from (
+        select j.*, g.name from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
+            select * from (
+                select ctid as row, w.bytes as size, kind from @.waiting w
+                where g.name = '' and grp is null and queue = p_queue and priority = p_priority
+                  and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now
+                  and kind = any(p_kinds) and (expires_at is null or expires_at > p_now)
+                order by run_at, id limit p_share for update skip locked) ungrouped
+            union all
+            select * from (
+                select ctid, w.bytes, kind from @.waiting w
+                where g.name <> '' and g.head is null
+                  and parked_until is null and queue = p_queue and priority = p_priority and grp = g.name
+                  and kind = any(p_kinds) and (expires_at is null or expires_at > p_now)
+                order by run_at, id limit least(g.room, p_share) for update skip locked) grouped
+            union all
+            select * from (
+                select ctid, w.bytes, kind from @.waiting w
+                where g.head is not null and id = g.head and run_at <= p_now and (expires_at is null or expires_at > p_now)
+                for update skip locked) head_of_line
+        ) j
+        where g.room > 0
+        limit p_limit
+    ) picked;
+
+    v_taken := @._count_that_fit(v_sizes, v_total, bytes, v_in_tx, connections);
+    bytes := bytes - v_total;
+    connections := connections - coalesce(cardinality(array_positions(v_in_tx, true)), 0);
+    truncated := bytes < 0 or connections < 0;
+    if truncated then
+        rows := nullif(rows[:v_taken], '{}');
+        groups := groups[:v_taken];
+    end if;
+end
+$$;
+
+-- Starts up to p_room jobs of one priority. The first round goes from the group that was
+-- served last to the end, and then from '' back to that group, taking one job from each.
+-- If workers are left, further rounds share them evenly among the groups that may have more.
+create or replace function @._take_turns(
+    s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_tx_kinds text[], p_busy jsonb, p_room integer,
+    p_after_at timestamptz, p_after_id bigint, p_lease bigint, p_token bigint, p_seq bigint, p_now timestamptz,
+    inout served text, inout bytes bigint, inout connections integer,
+    out jobs @._claimed[],
+    out groups text[],       -- of those jobs
+    out truncated boolean,   -- it stopped early, so the pool should claim again
+    out free_at timestamptz  -- when it is next worth claiming
+) language plpgsql as $$
+declare
+    v_began      timestamptz := clock_timestamp();
+    v_start      text := served;
+    v_after      text := served;
+    v_phase      text := 'to the end';
+    v_stride     integer;
+    v_skipped    integer := 0;
+    v_parked     integer := 0;
+    v_too_long   boolean := false;
+    v_no_room    integer;
+    v_share      integer;
+    v_more       text[] := '{}';    -- the groups that may have more, for the later rounds
+    v_more_rooms integer[] := '{}';
+    w            record;            -- the groups of this step
+    p            record;            -- the jobs picked from them
+begin
+    jobs := '{}';
+    groups := '{}';
+    truncated := false;
+    while p_room > 0 and not truncated loop
+        v_share := 1;
+        if v_phase = 'later rounds' then
+            exit when v_more = '{}' or v_more is null;
+            select v_more as groups, v_more_rooms as rooms, null::bigint[] as heads into w;
+            v_share := greatest(p_room / cardinality(v_more), 1);
+        else
+            v_stride := p_room + least(v_skipped, 1000); -- longer where many groups have no room
+            w := @._walk_groups(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
+                case when v_phase = 'from the start' then v_start end, v_stride, p_now);
+            v_no_room := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
+            if v_no_room > 0 then
+                v_skipped := v_skipped + v_no_room;
+                free_at := least(free_at, (select min(until) from unnest(w.untils) until));
+                -- Parking pays only where such groups crowd the walk.
+                if v_skipped > 256 and not s.stale then
+                    select v_parked + @._park_groups(p_queue, p_priority, array_agg(name), array_agg(head), array_agg(until), p_now)
+                    into v_parked
+                    from unnest(w.groups, w.rooms, w.heads, w.untils) g(name, room, head, until) where room = 0;
+                end if;
+                -- A walk that parking cannot shorten stops for a while, so that others can have the lock.
+                v_too_long := v_skipped > 1000 and clock_timestamp() > v_began + interval '100 ms';
+                truncated := v_parked >= 2000 or v_too_long and v_parked > 0;
+            end if;
+            v_stride := v_stride - coalesce(cardinality(w.groups), 0); -- above 0 if the walk ran out of groups
+            if v_after is null then
+                w.groups := ''::text || w.groups;
+                w.rooms := 1000000 || w.rooms;
+                w.heads := null::bigint || w.heads;
+            end if;
+        end if;
+
+        p := @._pick_jobs(p_queue, p_priority, p_kinds, p_tx_kinds, w.groups, w.rooms, w.heads,
+            v_share, p_room, p_after_at, p_after_id, p_now, bytes, connections);
+        bytes := p.bytes;
+        connections := p.connections;
+        if p.rows is not null then
+            jobs := jobs || array(select j from @._start_jobs(p.rows, p_lease, p_token, p_seq, p_now) j);
+            groups := groups || p.groups;
+            served := p.groups[cardinality(p.groups)];
+            p_room := p_room - cardinality(p.rows);
+        end if;
+        truncated := truncated or p.truncated;
+        exit when p_room = 0 or p.truncated;
+
+        -- A group stays in the later rounds while it gives its whole share and has room for more.
+        if v_phase = 'later rounds' then
+            v_more := '{}';
+            v_more_rooms := '{}';
+        end if;
+        if p.rows is not null then
+            select v_more || array_agg(name), v_more_rooms || array_agg(room - v_share) into v_more, v_more_rooms
+            from unnest(w.groups, w.rooms) g(name, room), (select @._count_each(p.groups) as given offset 0) t
+            where room > v_share and (given->>name)::integer = v_share;
+        end if;
+
+        if v_phase <> 'later rounds' then
+            v_after := w.groups[cardinality(w.groups)];
+            if truncated or v_too_long then
+                served := v_after;
+                free_at := least(free_at, clock_timestamp() + interval '100 ms');
+                exit;
+            elsif v_stride > 0 then
+                v_after := null;
+                v_phase := case v_phase when 'to the end' then 'from the start' else 'later rounds' end;
+            end if;
+        end if;
+    end loop;
+end
+$$;
+
+-- How often each name occurs, as an object, so that a name can be looked up quickly.
+create or replace function @._count_each(p_names text[]) returns jsonb
+language plpgsql stable as $$
+begin
+    return (select jsonb_object_agg(name, n) from (select name, count(*) as n from unnest(p_names) name group by name) c);
+end
+$$;

@@ -1,0 +1,171 @@
+-- The claim for a queue that has limits or grouped jobs. _claim sends pools here.
+
+-- Lists the groups of a queue's running jobs ('' for none), one element for each job.
+--
+-- running has no index of every job by queue, since plain jobs would pay for it. Under
+-- a concurrency limit each claim has a number, which is indexed. A job that runs now
+-- was therefore either seen by the last count, which p_turn holds, or claimed since.
+-- Only the first count after the limits change reads the whole table.
+create or replace function @._count_running(
+    p_queue text, p_turn @.turn, p_revision bigint, out groups text[], out open bigint[], out unnumbered bigint[]
+) language plpgsql as $$
+begin
+    if p_turn.revision is distinct from p_revision then
+        p_turn.seq := 0;
+        p_turn.open := null;
+        p_turn.unnumbered := array(select id from @.running where queue = p_queue and seq is null order by id);
+    end if;
+    select coalesce(array_agg(coalesce(grp, '')), '{}'), array_agg(distinct seq) filter (where seq is not null),
+           array_agg(id) filter (where seq is null)
+    into groups, open, unnumbered from (
+        select j.* from unnest(p_turn.open) o(seq), lateral (
+            select id, grp, seq from @.running where queue = p_queue and seq between o.seq and o.seq order by seq) j
+        union all
+        (select id, grp, seq from @.running where queue = p_queue and seq >= p_turn.seq order by seq)
+        union all
+        select id, grp, seq from @.running where id = any(p_turn.unnumbered) and seq is null
+    ) running;
+end
+$$;
+
+-- Claims for one queue. The arguments are as for _claim. Under limits, claims take turns
+-- at the queue's lock, and each sees the last one's commit. A slot is then simply a row
+-- of running, and lasts exactly as long as the attempt.
+create or replace function @._claim_fair(
+    p_lease bigint, p_epoch integer, p_token bigint, p_kinds text[], p_tx_kinds text[], p_connections integer,
+    p_horizon bigint, p_queue text, p_want integer, p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[]
+) returns setof @._claimed
+language plpgsql @pinned_plans set lock_timeout = '200ms' as $$
+declare
+    s           @.queue_setting;
+    t           @.turn;
+    v_live      boolean := @._check_lease(p_lease, p_epoch);
+    v_kinds     bigint := hash_array_extended(p_kinds, 0);
+    v_exclusive boolean;
+    v_counting  boolean;
+    v_now       timestamptz;
+    v_seq       bigint;
+    v_running   text[] := '{}'; -- the group of each running job
+    v_room      integer := p_want;
+    v_rate      record;
+    v_cursor    record;
+    v_taken     record;
+    v_rows      tid[];
+    v_groups    text[];         -- of the jobs just started
+    v_positions json[];
+    v_bytes     bigint := @._reply_budget();
+    v_truncated boolean := false;
+    v_grouped   boolean := false;
+    v_moved     boolean := false;
+    v_next      timestamptz;
+    v_scan      interval := '0';
+begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        raise exception 'limits need READ COMMITTED' using errcode = 'QU002';
+    end if;
+    v_exclusive := exists (select from @.queue_setting where name = p_queue and (limited or stale));
+    if v_exclusive then
+        perform pg_advisory_xact_lock(@._claim_lock(p_queue), @._claim_lock_class());
+    else
+        perform pg_advisory_xact_lock_shared(@._claim_lock(p_queue), @._claim_lock_class());
+    end if;
+    select * into s from @.queue_setting where name = p_queue;
+    s.ordered := coalesce(s.ordered, false);
+    s.stale := coalesce(s.stale, false);
+    v_now := clock_timestamp();
+    v_seq := @._next_claim_seq();
+
+    if s.paused then
+        v_room := 0;
+    elsif (s.limited or s.stale) and not v_exclusive then -- limits were set while we took the lock
+        v_room := 0;
+        v_truncated := true;
+    else
+        v_truncated := @._unpark_due(p_queue, v_now);
+        if s.stale then
+            v_truncated := @._unpark_stale(p_queue, s.revision) or v_truncated;
+        end if;
+        select * into t from @.turn where queue = p_queue and kinds = v_kinds order by seq desc limit 1;
+        t.served := coalesce(t.served, array_fill(''::text, array[9], array[-4]));
+
+        v_counting := coalesce(s.ordered or s.concurrency > 0 or s.group_concurrency > 0, false);
+        if v_counting then
+            select * into v_running, t.open, t.unnumbered from @._count_running(p_queue, t, s.revision);
+            v_room := least(v_room, s.concurrency - cardinality(v_running));
+        end if;
+        if s.rate is not null then
+            select * into v_rate from @._rate_room(p_queue, '', s.rate, s.rate_per, v_now);
+            if coalesce(v_rate.room, s.rate) < v_room then
+                v_room := coalesce(v_rate.room, s.rate);
+                v_next := coalesce(v_rate.free_at, v_now + s.rate_per);
+            end if;
+        end if;
+    end if;
+
+    if v_room > 0 then
+        for v_cursor in
+            select c.priority, coalesce(first.run_at, v_now) as at, coalesce(first.id - 1, 0) as id,
+                   first.id is not null as has_ungrouped, clock_timestamp() - v_now as scan,
+                   -- Dead index entries lie before the group that was served last, so look after it first.
+                   (select true from unnest(array[t.served[c.priority], '']) after, lateral (
+                        select from @.waiting
+                        where parked_until is null and queue = p_queue and priority = c.priority and grp > after
+                        order by grp, run_at limit 1) j
+                    limit 1) is not null as has_grouped
+            from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id)
+            left join lateral @._first_after(p_queue, c.priority, p_kinds, c.at, c.id, v_now) first on true
+        loop
+            v_positions := v_positions || json_build_object('priority', v_cursor.priority, 'after_at', @._utc(v_cursor.at), 'after_id', v_cursor.id);
+            v_scan := v_cursor.scan;
+            v_grouped := v_grouped or v_cursor.has_grouped;
+            continue when v_room = 0 or v_bytes < 0 or p_connections < 0 or not (v_cursor.has_ungrouped or v_cursor.has_grouped);
+
+            if v_cursor.has_grouped then
+                v_taken := @._take_turns(s, p_queue, v_cursor.priority, p_kinds, p_tx_kinds,
+                    case when s.ordered or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
+                    v_cursor.at, v_cursor.id, p_lease, p_token, case when v_counting then v_seq end, v_now,
+                    t.served[v_cursor.priority], v_bytes, p_connections);
+                return query select * from unnest(v_taken.jobs);
+                v_moved := v_moved or v_taken.served <> t.served[v_cursor.priority];
+                t.served[v_cursor.priority] := v_taken.served;
+                v_next := least(v_next, v_taken.free_at);
+                select v_taken.groups, v_taken.bytes, v_taken.connections, v_truncated or v_taken.truncated
+                into v_groups, v_bytes, p_connections, v_truncated;
+            else -- there are no turns to take
+                select rows, coalesce(groups, '{}'), bytes, connections, v_truncated or truncated
+                into v_rows, v_groups, v_bytes, p_connections, v_truncated
+                from @._pick_jobs(p_queue, v_cursor.priority, p_kinds, p_tx_kinds, '{""}', '{1}', null,
+                    v_room, v_room, v_cursor.at, v_cursor.id, v_now, v_bytes, p_connections);
+                return query select * from @._start_jobs(v_rows, p_lease, p_token, case when v_counting then v_seq end, v_now);
+            end if;
+
+            if s.rate is not null then
+                perform @._log_starts(p_queue, array_fill(''::text, array[cardinality(v_groups)]), s.rate_per, v_now);
+            end if;
+            if s.group_rate is not null then
+                perform @._log_starts(p_queue, array_remove(v_groups, ''), s.group_rate_per, v_now);
+            end if;
+            v_running := v_running || v_groups;
+            v_room := v_room - cardinality(v_groups);
+        end loop;
+        if v_room > 0 then
+            v_next := least(v_next, (select at from @._next_due(p_queue, p_kinds, v_now, v_now + @._micros(p_horizon))));
+        end if;
+    end if;
+
+    if v_moved or v_counting then
+        delete from @.turn where ctid = (
+            select ctid from @.turn where queue = p_queue and kinds = v_kinds and seq between t.seq and t.seq
+            order by seq for update skip locked);
+        if found or v_counting or t.seq is null then -- otherwise a claim beside this one has moved the turn on
+            insert into @.turn (queue, kinds, seq, at, served, open, unnumbered, revision)
+            values (p_queue, v_kinds, v_seq, v_now, t.served, t.open, t.unnumbered, case when v_counting then s.revision end);
+        end if;
+    end if;
+
+    return next @._claim_trailer(json_build_object(
+        'now', @._utc(v_now), 'next', @._utc(v_next), 'truncated', v_truncated, 'positions', v_positions,
+        'fair', case when s.limited or s.stale or v_grouped then array[p_queue] end,
+        'scan', (date_part('epoch', v_scan) * 1e9)::bigint));
+end
+$$;

@@ -1,0 +1,37 @@
+-- Reading single jobs and lists of them.
+
+-- Every job, with all that Go's Info shows of it.
+create or replace view @._job_info as
+select s.id, s.stored_in, s.state, s.queue, s.attempt, s.cancel_requested, s.run_at, s.started_at, s.finished_at, s.result,
+       j.kind, j.grp, j.priority, j.max_attempts, j.created_at, j.expires_at, j.schedule, j.tick, j.payload, j.metadata,
+       greatest(j.created_at, s.started_at, s.changed_at) as updated_at, coalesce(d.snoozes, 0) as snoozes, d.errors, d.progress
+from @._job_state s
+left join @.job j on j.id = s.id
+left join @.job_detail d on d.id = s.id;
+
+-- Finds jobs by their primary keys, even under a plan that was cached while the tables were empty.
+create or replace function @._find_jobs(p_ids bigint[]) returns setof @._job_info
+language plpgsql stable @pinned_plans as $$
+begin
+    return query select j.* from unnest(p_ids) wanted(id), lateral (select * from @._job_info where id = wanted.id limit 1) j;
+end
+$$;
+
+-- A job as a store.Job.
+create or replace function @._job_json(j @._job_info) returns json
+language sql stable as $$
+    select json_build_object(
+        'id', j.id, 'kind', j.kind, 'queue', j.queue, 'group', j.grp, 'state', j.state, 'priority', j.priority,
+        'attempt', j.attempt, 'max_attempts', j.max_attempts, 'snoozes', j.snoozes, 'cancel_requested', j.cancel_requested,
+        'created_at', @._utc(j.created_at), 'run_at', @._utc(j.run_at), 'started_at', @._utc(j.started_at),
+        'finished_at', @._utc(j.finished_at), 'updated_at', @._utc(j.updated_at), 'expires_at', @._utc(j.expires_at),
+        'schedule', j.schedule, 'tick', @._utc(j.tick), 'payload', j.payload, 'progress', j.progress, 'result', j.result,
+        'metadata', j.metadata, 'errors', j.errors)
+$$;
+
+-- What a job adds to a reply.
+create or replace function @._job_size(j @._job_info) returns integer
+language sql stable as $$
+    select octet_length(j.payload) + coalesce(octet_length(j.progress), 0) + coalesce(pg_column_size(j.errors), 0)
+         + coalesce(octet_length(j.result), 0)
+$$;
