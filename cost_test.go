@@ -23,7 +23,7 @@ type statements struct{ all, claims atomic.Int64 }
 
 func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
 	s.all.Add(1)
-	if strings.Contains(data.SQL, ".claim") {
+	if strings.Contains(data.SQL, "._claim") {
 		s.claims.Add(1)
 	}
 	return ctx

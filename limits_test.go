@@ -227,7 +227,7 @@ func TestHeldGroupsResume(t *testing.T) {
 			}), queue.Config{Queues: workers(100), Logger: silent})
 			awaitCount(t, db, queue.StateFailed, groups)
 			awaitState(t, db, insertJob(t, db, task{1}, queue.Group("free")), queue.StateCompleted)
-			eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(wake_at) from queue.job`) > groups })
+			eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(parked_until) from queue.waiting`) > groups })
 			assert.Equal(t, 3*groups, countJobs(t, db, queue.StateReady))
 
 			require.NoError(t, release(db))
@@ -244,7 +244,7 @@ func TestGroupsParkedOverTheirRateResumeWhenItIsRaised(t *testing.T) {
 	}
 	startPool(t, db, tasks(succeed), queue.Config{Queues: workers(100)})
 	awaitCount(t, db, queue.StateCompleted, 600)
-	eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(wake_at) from queue.job`) > 300 })
+	eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(parked_until) from queue.waiting`) > 300 })
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{GroupRate: queue.Rate{Jobs: 2, Per: time.Hour}}))
 	awaitCount(t, db, queue.StateCompleted, 1200)
 }
@@ -254,9 +254,10 @@ func heldDB(t *testing.T) (db *pgxpool.Pool, heads, followers []queue.Inserted) 
 	t.Helper()
 	db = limitedDB(t, queue.Limits{Ordered: true})
 	heads, followers = insertGroups(t, db, 600, 0), insertGroups(t, db, 600, 1)
-	execSQL(t, db, `update queue.job set kind = 'chore' where id <= $1`, heads[599].ID)
+	execSQL(t, db, `with job as (update queue.job set kind = 'chore' where id <= $1)
+		update queue.waiting set kind = 'chore' where id <= $1`, heads[599].ID)
 	require.Empty(t, pullGroups(t, db, 600))
-	require.Equal(t, 600, scalar[int](t, db, `select count(wake_at) from queue.job`))
+	require.Equal(t, 600, scalar[int](t, db, `select count(parked_until) from queue.waiting`))
 	return db, heads, followers
 }
 
@@ -265,7 +266,8 @@ func TestParkingNeverHidesTheHeadOfALine(t *testing.T) {
 	db, _, _ := heldDB(t)
 	// Like a job that commits between a claim's look at the clock and its walk.
 	insertGroups(t, db, 600, 2, queue.OnQueue("late"))
-	execSQL(t, db, `update queue.job set run_at = now() + interval '1 second', queue = 'default', grp = grp || '+' where queue = 'late'`)
+	execSQL(t, db, `update queue.job set queue = 'default', grp = grp || '+' where queue = 'late';
+		update queue.waiting set run_at = now() + interval '1 second', queue = 'default', grp = grp || '+' where queue = 'late'`)
 	pullGroups(t, db, 600)
 
 	reg := tasks(succeed)
@@ -295,7 +297,7 @@ func TestOneTenantsScheduledFloodDoesNotDelayAnothers(t *testing.T) {
 	for _, group := range []string{"a", "b", "c"} {
 		insertTasks(t, db, map[string]int{"a": 3000, "b": 1, "c": 3000}[group], queue.Group(group), queue.Delay(time.Hour))
 	}
-	execSQL(t, db, `update queue.job set run_at = now(), wake_at = now()`)
+	execSQL(t, db, `update queue.waiting set run_at = now(), parked_until = now()`)
 	assert.Equal(t, []string{"a", "b", "c"}, pullGroups(t, db, 3))
 }
 

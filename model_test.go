@@ -1,17 +1,20 @@
 package queue_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
@@ -26,6 +29,9 @@ type modelJob struct {
 	Group                string
 	key                  string // with its mode
 	debounced            bool
+	started              bool          // at any time
+	blocked              bool          // a successor, whose key another job still holds
+	due                  time.Duration // by the model's clock
 }
 
 // model is the queue in memory, run beside the real one.
@@ -36,6 +42,7 @@ type model struct {
 	jobs    map[int64]*modelJob
 	windows map[string]int64
 	lastID  int64
+	clock   time.Duration
 	paused  bool
 	ordered bool
 }
@@ -64,50 +71,94 @@ func (m *model) compare() {
 		got[j.ID] = modelJob{State: j.State, N: j.Payload.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group}
 	}
 	require.Equal(m.t, want, got)
+	require.False(m.t, m.t.Failed())
 }
 
-// holder returns the unfinished job with this key, or 0.
-func (m *model) holder(key string) int64 {
+// keyHolders returns the unfinished job that holds a key, and its successor. Either may be 0.
+func (m *model) keyHolders(key string) (holder, successor int64) {
 	for id, j := range m.jobs {
-		if key != "" && j.key == key && !j.State.Finished() {
-			return id
+		switch {
+		case key == "" || j.key != key || j.State.Finished():
+		case j.blocked:
+			successor = id
+		default:
+			holder = id
 		}
 	}
-	return 0
+	return holder, successor
 }
 
-func (m *model) insert() {
+// after returns the model's time after a delay. Its clock ticks once at each call.
+func (m *model) after(delay time.Duration) time.Duration {
+	m.clock++
+	return m.clock + delay
+}
+
+// end finishes a job, and passes its key on.
+func (m *model) end(j *modelJob, state queue.State) {
+	j.State, j.blocked = state, false
+	if holder, successor := m.keyHolders(j.key); holder == 0 && successor != 0 {
+		m.jobs[successor].blocked = false
+	}
+}
+
+// supersede cancels a debounced job that waits for a retry, if its successor is due first.
+func (m *model) supersede(key string) {
+	if holder, successor := m.keyHolders(key); successor != 0 {
+		if j := m.jobs[holder]; j.debounced && j.State != queue.StateRunning && j.due > m.jobs[successor].due {
+			m.end(j, queue.StateCancelled)
+		}
+	}
+}
+
+func (m *model) insert() { m.insertFrom(m.t.Context(), 0) }
+
+// insertFrom inserts a random job. inserter is the job whose handler has ctx, or 0. Half
+// of the time, that handler uses its own job's key.
+func (m *model) insertFrom(ctx context.Context, inserter int64) {
 	j := &modelJob{State: queue.StateReady, N: m.r.IntN(1000), MaxAttempts: 1 + m.r.IntN(3), Group: []string{"", "a", "b"}[m.r.IntN(3)]}
 	var delay time.Duration
 	if m.r.IntN(5) == 0 {
 		j.State, delay = queue.StateScheduled, time.Hour
 	}
-	opts := []queue.InsertOption{queue.MaxAttempts(j.MaxAttempts), queue.Group(j.Group), queue.Delay(delay), queue.Priority(m.r.IntN(3))}
-	key, window := fmt.Sprint(m.r.IntN(3)), ""
-	switch m.r.IntN(6) {
-	case 0, 1:
+	j.due = m.after(delay)
+	mode, key := []string{"unique", "unique", "debounce", "debounce", "window", "none"}[m.r.IntN(6)], fmt.Sprint(m.r.IntN(3))
+	if inserter != 0 && m.jobs[inserter].key != "" && m.r.IntN(2) == 0 {
+		mode, key, _ = strings.Cut(m.jobs[inserter].key, " ")
+	}
+	opts := []queue.InsertOption{queue.MaxAttempts(j.MaxAttempts), queue.Group(j.Group), queue.Priority(m.r.IntN(3)), queue.Delay(delay)}
+	window := ""
+	switch mode {
+	case "unique":
 		j.key, opts = "unique "+key, append(opts, queue.Unique(key))
-	case 2:
-		j.key, j.debounced, opts = "debounce "+key, true, append(opts, queue.Debounce(key, delay))
-	case 3:
+	case "debounce":
+		j.key, j.debounced, opts = "debounce "+key, true, append(opts, queue.Delay(0), queue.Debounce(key, delay))
+	case "window":
 		window, opts = key, append(opts, queue.UniqueFor(key, time.Hour))
 	}
-	in, err := queue.Insert(m.t.Context(), m.db, task{j.N}, opts...)
-	require.NoError(m.t, err)
+	in, err := queue.Insert(ctx, m.db, task{j.N}, opts...)
+	assert.NoError(m.t, err)
 
-	twin := max(m.holder(j.key), m.windows[window])
-	require.Equal(m.t, twin != 0, in.Duplicate)
-	if twin != 0 {
-		require.Equal(m.t, twin, in.ID)
-		if j.debounced {
-			m.jobs[twin].N, m.jobs[twin].State = j.N, j.State
+	holder, successor := m.keyHolders(j.key)
+	twin := cmp.Or(successor, holder, m.windows[window])
+	if holder != 0 && successor == 0 && (j.debounced && m.jobs[holder].started || holder == inserter) {
+		twin, j.blocked = 0, true
+	}
+	if twin == 0 {
+		assert.False(m.t, in.Duplicate)
+		m.jobs[in.ID], m.lastID = j, in.ID
+		if window != "" {
+			m.windows[window] = in.ID
 		}
-		return
+	} else {
+		assert.Equal(m.t, queue.Inserted{ID: twin, Duplicate: true}, in)
 	}
-	m.jobs[in.ID], m.lastID = j, in.ID
-	if window != "" {
-		m.windows[window] = in.ID
+	if old := m.jobs[twin]; old != nil && j.debounced {
+		if old.N = j.N; old.State != queue.StateReady { // one that is due keeps its place
+			old.State, old.due = j.State, j.due
+		}
 	}
+	m.supersede(j.key)
 }
 
 // startable returns the jobs that a claim may take.
@@ -118,7 +169,7 @@ func (m *model) startable() (ids []int64) {
 		if j.State == queue.StateCompleted || j.State == queue.StateCancelled {
 			continue
 		}
-		if j.State == queue.StateReady && !m.paused && !lined[j.Group] {
+		if j.State == queue.StateReady && !j.blocked && !m.paused && !lined[j.Group] {
 			ids = append(ids, id)
 		}
 		lined[j.Group] = m.ordered && j.Group != ""
@@ -133,7 +184,12 @@ func (m *model) work() {
 	var id int64
 	n, err := queue.TryDequeue(m.t.Context(), m.db, queue.Pull{Options: []queue.HandlerOption{hourly}},
 		func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[task]) error {
-			if id = jobs[0].ID; cancel {
+			id = jobs[0].ID
+			m.jobs[id].State, m.jobs[id].started = queue.StateRunning, true
+			for range m.r.IntN(3) {
+				m.insertFrom(ctx, id)
+			}
+			if cancel {
 				if err := queue.Cancel(ctx, m.db, id); err != nil {
 					m.t.Error(err)
 				}
@@ -148,24 +204,23 @@ func (m *model) work() {
 	require.Contains(m.t, startable, id)
 
 	j := m.jobs[id]
-	if j.debounced {
-		j.key = ""
-	}
 	snoozed := result != nil && !errors.Is(result, errBoom)
 	if !snoozed {
 		j.Attempt++
 	}
 	switch {
 	case result == nil:
-		j.State = queue.StateCompleted
+		m.end(j, queue.StateCompleted)
 	case cancel:
-		j.State = queue.StateCancelled
+		m.end(j, queue.StateCancelled)
 	case j.Attempt == 0:
-		j.State = queue.StateScheduled
+		j.State, j.due = queue.StateScheduled, m.after(time.Hour)
+		m.supersede(j.key)
 	case snoozed || result == errBoom && j.Attempt < j.MaxAttempts: //nolint:errorlint // not the permanent one
-		j.State = queue.StateRetrying
+		j.State, j.due = queue.StateRetrying, m.after(time.Hour)
+		m.supersede(j.key)
 	default:
-		j.State = queue.StateFailed
+		m.end(j, queue.StateFailed)
 	}
 }
 
@@ -183,26 +238,45 @@ func (m *model) cancel() {
 		if j.State == queue.StateCompleted {
 			return queue.ErrWrongState
 		}
-		j.State = queue.StateCancelled
+		m.end(j, queue.StateCancelled)
 		return nil
 	})
 }
 
 func (m *model) retry() {
-	m.steer(queue.Retry, func(_ int64, j *modelJob) error {
+	m.steer(queue.Retry, func(id int64, j *modelJob) error {
 		if j.State == queue.StateCompleted {
 			return queue.ErrWrongState
 		}
-		if j.State.Finished() && m.holder(j.key) != 0 {
+		if holder, _ := m.keyHolders(j.key); j.State.Finished() && (holder != 0 || m.newerTwinHasStarted(id)) {
 			return queue.ErrDuplicate
 		}
+		if j.State != queue.StateReady {
+			j.due = m.after(0)
+		}
 		j.State, j.MaxAttempts = queue.StateReady, max(j.MaxAttempts, j.Attempt+1)
+		if j.blocked {
+			m.supersede(j.key)
+		}
 		return nil
 	})
 }
 
+func (m *model) newerTwinHasStarted(id int64) bool {
+	for other, j := range m.jobs {
+		if other > id && j.debounced && j.key == m.jobs[id].key && j.started {
+			return true
+		}
+	}
+	return false
+}
+
 func (m *model) delete() {
-	m.steer(queue.Delete, func(id int64, _ *modelJob) error { delete(m.jobs, id); return nil })
+	m.steer(queue.Delete, func(id int64, j *modelJob) error {
+		m.end(j, queue.StateCancelled)
+		delete(m.jobs, id)
+		return nil
+	})
 }
 
 func (m *model) configure() {

@@ -3,12 +3,14 @@ package queue_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -108,9 +110,19 @@ func TestPollingFindsAJobThatCommitsBehindTheCursorUnannounced(t *testing.T) {
 	db := queuetest.NewDB(t)
 	startPool(t, db, tasks(succeed), queue.Config{})
 	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted)
-	awaitState(t, db, scalar[int64](t, db, `
-		insert into queue.job (kind, queue, priority, max_attempts, created_at, run_at, payload)
-		values ('task', 'default', 0, 1, now(), now() - interval '1 year', '{}') returning id`), queue.StateCompleted)
+	awaitState(t, db, insertUnannounced(t, db, task{}, 1, 365*24*time.Hour), queue.StateCompleted)
+}
+
+// insertUnannounced inserts n jobs that are long overdue, sends no notification, and
+// returns the id of the first.
+func insertUnannounced(t *testing.T, db *pgxpool.Pool, p queue.Payload, n int, overdue time.Duration) int64 {
+	t.Helper()
+	tx := beginTx(t, db)
+	execSQL(t, tx, `set local queue.notify = off`)
+	inserted, err := queue.InsertMany(t.Context(), tx, slices.Repeat([]queue.Payload{p}, n), queue.RunAt(time.Now().Add(-overdue)))
+	require.NoError(t, err)
+	require.NoError(t, tx.Commit(t.Context()))
+	return inserted[0].ID
 }
 
 func TestPoolLeavesOtherKindsAndQueuesUntouched(t *testing.T) {
@@ -229,13 +241,13 @@ func TestSlowRecordingIsNotTakenForALostConnection(t *testing.T) {
 	execSQL(t, db, `
 		create sequence tries;
 		create function slow() returns trigger language plpgsql as $$ begin perform nextval('tries'), pg_sleep(3); return new; end $$;
-		create trigger slow before insert on queue.history for each row execute function slow()`)
+		create trigger slow before insert on queue.done for each row execute function slow()`)
 	id := insertJob(t, db, task{})
 	startPool(t, db, tasks(succeed), queue.Config{})
 	eventually(t, "the outcome is being recorded", func() bool { return scalar[bool](t, db, `select is_called from tries`) })
 	// Losing its other connections makes the pool reconcile.
 	execSQL(t, db, `select pg_terminate_backend(pid) from pg_stat_activity
-		where datname = current_database() and state = 'idle' and query ~ '\.(claim|heartbeat|maintain|reconcile)\('`)
+		where datname = current_database() and state = 'idle' and query ~ '\._(claim|heartbeat|upkeep|reconcile)\('`)
 	awaitState(t, db, id, queue.StateCompleted)
 	assert.Equal(t, 1, scalar[int](t, db, `select last_value from tries`))
 }
@@ -243,7 +255,7 @@ func TestSlowRecordingIsNotTakenForALostConnection(t *testing.T) {
 func TestHealthShowsHandlersThatCannotBegin(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `alter function queue.open_attempt rename to away`)
+	execSQL(t, db, `alter function queue._begin_attempt rename to away`)
 	id := insertJob(t, db, task{}, queue.MaxAttempts(1))
 	reg := queue.NewRegistry()
 	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[task]) error { return nil })
@@ -253,7 +265,7 @@ func TestHealthShowsHandlersThatCannotBegin(t *testing.T) {
 	go func() { done <- pool.RunUntilIdle(t.Context()) }()
 	eventually(t, "it says so", func() bool { return strings.Contains(fmt.Sprint(pool.Health()), "begin a handler's transaction") })
 
-	execSQL(t, db, `alter function queue.away rename to open_attempt`)
+	execSQL(t, db, `alter function queue.away rename to _begin_attempt`)
 	require.NoError(t, receive(t, done))
 	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
 }
@@ -262,11 +274,8 @@ func TestHealthShowsHandlersThatCannotBegin(t *testing.T) {
 func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	const unannounced = `
-		insert into queue.job (kind, queue, priority, max_attempts, created_at, run_at, payload)
-		select $1, 'default', 0, 1, now(), now() - $2::interval, '{}' from generate_series(1, $3::integer)`
-	execSQL(t, db, unannounced, "chore", 2*time.Hour, 200_000)
+	insertUnannounced(t, db, chore{}, 200_000, 2*time.Hour)
 	startPool(t, db, tasks(succeed), queue.Config{})
 	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted)
-	awaitState(t, db, scalar[int64](t, db, unannounced+" returning id", "task", time.Hour, 1), queue.StateCompleted)
+	awaitState(t, db, insertUnannounced(t, db, task{}, 1, time.Hour), queue.StateCompleted)
 }

@@ -147,17 +147,17 @@ func TestInterruptedPullGivesTheAttemptBack(t *testing.T) {
 	assert.Equal(t, queue.StateCancelled, getJob(t, db, ids[1]).State)
 }
 
-func TestPullThatLosesItsConnectionGivesTheRestBack(t *testing.T) {
+func TestPullThatLosesItsConnectionFailsOnlyThatJob(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	insertTasks(t, db, 5, queue.MaxAttempts(1)) // so each runs alone
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 5}, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[task]) error {
-		_, err := tx.Exec(ctx, `select pg_terminate_backend(pg_backend_pid())`)
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 5}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+		_, err := tx.Exec(ctx, `select pg_terminate_backend(pg_backend_pid()) where $1 = 0`, jobs[0].Payload.N)
 		return err
 	})
 	require.ErrorContains(t, err, "57P01")
 	assert.NotContains(t, err.Error(), "conn closed")
-	assert.Equal(t, []int{1, 4}, []int{countJobs(t, db, queue.StateFailed), countJobs(t, db, queue.StateReady)})
+	assert.Equal(t, []int{1, 4}, []int{countJobs(t, db, queue.StateFailed), countJobs(t, db, queue.StateCompleted)})
 }
 
 func TestPullsShareTheirRowsOfTheTally(t *testing.T) {
@@ -190,14 +190,14 @@ func TestPullThatIgnoresItsContextLosesOnlyThatJob(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	go func() {
-		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3, Lease: 10 * time.Second, Logger: silent}, handle)
+		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3, Lease: 3 * time.Second, Logger: silent}, handle)
 		ended <- err
 	}()
 	receive(t, stuck)
 	cancel()
 	startPool(t, db, tasks(succeed), queue.Config{})
 
-	assert.Contains(t, awaitState(t, db, ids[1], queue.StateFailed).Errors[0].Message, "lost its lease")
+	assert.Contains(t, awaitState(t, db, ids[1], queue.StateFailed).Errors[0].Message, "abandoned")
 	assert.Equal(t, queue.StateScheduled, getJob(t, db, ids[0]).State)
 	assert.Empty(t, awaitState(t, db, ids[2], queue.StateCompleted).Errors)
 	close(free)

@@ -114,7 +114,7 @@ func TestTransactionalHandlersLeaveTheApplicationItsConnections(t *testing.T) {
 	for range 4 {
 		receive(t, g.started)
 	}
-	assert.Equal(t, 20, countJobs(t, db, queue.StateRunning))
+	assert.Equal(t, 4, countJobs(t, db, queue.StateRunning), "a job is claimed only with a connection in hand")
 	close(g.open)
 	awaitCount(t, db, queue.StateCompleted, 60)
 	assert.Len(t, ledger(t, db), 60)

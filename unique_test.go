@@ -91,14 +91,14 @@ func TestUniqueForOutlivesTheJob(t *testing.T) {
 	queuetest.WorkAll(t, db, tasks(succeed), queue.Config{Retention: queue.NoRetention})
 	requireDuplicate(t, db, id, task{}, key)
 
-	execSQL(t, db, `update queue.unique_window set until = now()`)
+	execSQL(t, db, `update queue.job_key set until = now()`)
 	next := insertJob(t, db, task{}, key)
 	assert.NotEqual(t, id, next)
 	requireDuplicate(t, db, next, task{}, key)
 
-	execSQL(t, db, `update queue.unique_window set until = now()`)
+	execSQL(t, db, `update queue.job_key set until = now()`)
 	startPool(t, db, tasks(succeed), queue.Config{})
-	eventually(t, "the key is pruned", func() bool { return scalar[int](t, db, `select count(*) from queue.unique_window`) == 0 })
+	eventually(t, "the key is pruned", func() bool { return scalar[int](t, db, `select count(*) from queue.job_key`) == 0 })
 }
 
 func TestDebounceReplacesOnlyAJobThatHasNotStarted(t *testing.T) {
@@ -203,7 +203,7 @@ func TestBatchesThatChangeTheirTwinsDoNotDeadlockWithBulkChanges(t *testing.T) {
 		require.NoError(t, insert())
 		// Both wait for one row, so that each holds some of the others when it goes on.
 		blocker := beginTx(t, db)
-		execSQL(t, blocker, `select from queue.job where id = (select percentile_disc(0.5) within group (order by id) from queue.job) for update`)
+		execSQL(t, blocker, `select from queue.job_key where key = (select percentile_disc(0.5) within group (order by key) from queue.job_key) for update`)
 		var g errgroup.Group
 		g.Go(insert)
 		awaitLockWait(t, db)
@@ -216,6 +216,7 @@ func TestBatchesThatChangeTheirTwinsDoNotDeadlockWithBulkChanges(t *testing.T) {
 		})
 		require.NoError(t, blocker.Rollback(t.Context()))
 		require.NoError(t, g.Wait())
-		execSQL(t, db, `delete from queue.job`)
+		_, err := queue.DeleteMany(t.Context(), db, queue.Filter{Kinds: []string{"task"}})
+		require.NoError(t, err)
 	}
 }

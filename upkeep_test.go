@@ -21,7 +21,7 @@ func orphan(t *testing.T, db queue.DB) int64 {
 	id := insertJob(t, db, task{})
 	execSQL(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 		values (7, now() - interval '2 hours', now() - interval '1 hour', '1 second', '1 day', false, 'gone', '{}', '{}')`)
-	execSQL(t, db, `update queue.job set state = 'running', lease_id = 7, token = 1, seq = 1, attempt = 1 where id = $1`, id)
+	execSQL(t, db, `select from queue._start_jobs(array(select ctid from queue.waiting where id = $1), 7, 1, null, now())`, id)
 	return id
 }
 
@@ -47,7 +47,7 @@ func TestRunUntilIdleFirstRescuesAndFiresSchedules(t *testing.T) {
 	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
 
 	id = orphan(t, db)
-	execSQL(t, db, `update queue.lease set duration = '1 day'; update queue.job set queue = 'other'`)
+	execSQL(t, db, `update queue.lease set duration = '1 day'; update queue.running set queue = 'other'`)
 	run()
 	assert.Equal(t, queue.StateRunning, getJob(t, db, id).State, "another queue's job is not waited for")
 }
@@ -70,7 +70,7 @@ func TestUpkeepWorksInAPublicationOfAllTables(t *testing.T) {
 func TestHealthShowsFailingUpkeep(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `alter table queue.unique_window rename to hidden`)
+	execSQL(t, db, `alter table queue.job_key rename to hidden`)
 	pool, err := queue.NewPool(db, tasks(succeed), queue.Config{Logger: silent})
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
@@ -79,7 +79,7 @@ func TestHealthShowsFailingUpkeep(t *testing.T) {
 	defer func() { stop(); assert.NoError(t, <-done) }()
 
 	eventually(t, "upkeep is reported", func() bool { return strings.Contains(fmt.Sprint(pool.Health()), "cannot do upkeep") })
-	execSQL(t, db, `alter table queue.hidden rename to unique_window`)
+	execSQL(t, db, `alter table queue.hidden rename to job_key`)
 	eventually(t, "the pool is healthy", func() bool { return pool.Health() == nil })
 }
 
@@ -91,15 +91,13 @@ func TestUpkeepOfLargeJobsGoesInBoundedSteps(t *testing.T) {
 	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs), queue.Expires(time.Microsecond))
 	require.NoError(t, err)
 	round := func() (more bool) {
-		return scalar[bool](t, db, `select (queue.maintain(0, '{}', 'epoch')->>'more')::boolean`)
+		return scalar[bool](t, db, `select (queue._upkeep(0, '{}', 'epoch')->>'more')::boolean`)
 	}
 
-	assert.True(t, round())
-	assert.Equal(t, fit, countJobs(t, db, queue.StateCancelled))
-	assert.False(t, round())
+	assert.False(t, round(), "expiring a job does not touch its payload")
 	assert.Equal(t, jobs, countJobs(t, db, queue.StateCancelled))
 
-	execSQL(t, db, `update queue.history set keep_until = now()`)
+	execSQL(t, db, `insert into queue.retention values ('default', '1 microsecond', now())`)
 	assert.True(t, round())
 	assert.Equal(t, jobs-fit, countJobs(t, db))
 	assert.False(t, round())

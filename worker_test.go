@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -87,7 +86,7 @@ func TestWhatAnErrorLeadsTo(t *testing.T) {
 			t.Parallel()
 			db := queuetest.NewDB(t)
 			id := insertJob(t, db, task{}, queue.MaxAttempts(1000))
-			execSQL(t, db, `update queue.job set attempt = $1`, c.attempt-1)
+			execSQL(t, db, `update queue.waiting set attempt = $1`, c.attempt-1)
 			queuetest.WorkAll(t, db, tasks(returning(c.err), c.option))
 
 			job := getJob(t, db, id)
@@ -213,19 +212,19 @@ func TestOutcomeThatTheServerRefusesHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	ids := insertTasks(t, db, 40)
-	execSQL(t, db, fmt.Sprintf(`alter table queue.history add constraint picky check (id <> %d)`, ids[7]))
+	execSQL(t, db, fmt.Sprintf(`alter table queue.done add constraint picky check (id <> %d)`, ids[7]))
 	startPool(t, db, tasks(succeed), queue.Config{})
 	awaitCount(t, db, queue.StateCompleted, 39)
 
-	execSQL(t, db, `alter table queue.history drop constraint picky`)
+	execSQL(t, db, `alter table queue.done drop constraint picky`)
 	assert.Equal(t, 1, awaitState(t, db, ids[7], queue.StateCompleted).Attempt, "recorded, not rerun")
 }
 
-// onHistory runs a statement after each one that finishes jobs, whose rows are the table "batch".
-func onHistory(t *testing.T, db queue.DB, statement string) {
+// onDone runs a statement after each one that finishes jobs, whose rows are the table "batch".
+func onDone(t *testing.T, db queue.DB, statement string) {
 	t.Helper()
-	execSQL(t, db, `create function on_history() returns trigger language plpgsql as $$ begin `+statement+`; return null; end $$;
-		create trigger on_history after insert on queue.history referencing new table as batch execute function on_history()`)
+	execSQL(t, db, `create function on_done() returns trigger language plpgsql as $$ begin `+statement+`; return null; end $$;
+		create trigger on_done after insert on queue.done referencing new table as batch execute function on_done()`)
 }
 
 // holdAll is a handler that lets none of n jobs return until all have started, so
@@ -245,7 +244,7 @@ func TestBatchThatIsTooMuchForTheServerIsHalved(t *testing.T) {
 	const jobs = 200
 	db := queuetest.NewDB(t)
 	execSQL(t, db, `create sequence refusals`)
-	onHistory(t, db, `perform pg_sleep(0.01);
+	onDone(t, db, `perform pg_sleep(0.01);
 		if (select count(*) from batch) > 10 then perform nextval('refusals'); raise out_of_memory; end if`)
 	insertTasks(t, db, jobs)
 	startPool(t, db, tasks(holdAll(jobs)), queue.Config{Queues: workers(jobs), Logger: silent})
@@ -255,16 +254,17 @@ func TestBatchThatIsTooMuchForTheServerIsHalved(t *testing.T) {
 	assert.Equal(t, 1, scalar[int](t, db, `select max(attempt) from queue.jobs`), "recorded, not rerun")
 }
 
-func TestOutcomesOfLargeJobsAreRecordedInBoundedBatches(t *testing.T) {
+func TestLargeResultsAreRecordedInBoundedBatches(t *testing.T) {
 	t.Parallel()
 	const jobs = 16
 	db := queuetest.NewDB(t)
 	execSQL(t, db, `create table batches (jobs integer)`)
-	onHistory(t, db, `perform pg_sleep(0.1); insert into batches select count(*) from batch`)
-	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 5<<20)))
-	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs))
-	require.NoError(t, err)
-	startPool(t, db, tasks(holdAll(jobs)), queue.Config{})
+	onDone(t, db, `perform pg_sleep(0.1); insert into batches select count(*) from batch`)
+	insertTasks(t, db, jobs)
+	hold := holdAll(jobs)
+	startPool(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
+		return errors.Join(job.SetResult(strings.Repeat("x", 5<<20)), hold(ctx, job))
+	}), queue.Config{})
 
 	awaitCount(t, db, queue.StateCompleted, jobs)
 	assert.LessOrEqual(t, scalar[int](t, db, `select max(jobs) from batches`), 4, "a batch ends once it passes 16 MiB")

@@ -117,7 +117,8 @@ func succeeding() *queue.Registry {
 	return reg
 }
 
-// Here each renewal seems to succeed, so only the database can refuse the claim.
+// Here each renewal seems to succeed, so only the database can refuse the claim. A pull
+// has no such case, since one statement makes both its lease and its claim.
 func TestNothingIsClaimedUnderALeaseThatLapsedInTheDatabase(t *testing.T) {
 	t.Parallel()
 	for name, lapse := range map[string]string{
@@ -131,10 +132,6 @@ func TestNothingIsClaimedUnderALeaseThatLapsedInTheDatabase(t *testing.T) {
 				db := queuetest.NewDB(t)
 				onRenewal(t, db, lapse)
 				id := insert(t, db, task{}, opts...)
-
-				n, _ := queue.TryDequeue(t.Context(), db, queue.Pull{Logger: logger(t)}, // it may report the refusal, or not
-					func(context.Context, pgx.Tx, []*queue.Job[task]) error { return nil })
-				assert.Zero(t, n, "jobs pulled")
 
 				startPool(t, db, succeeding(), eagerPool)
 				awaitRenewals(t, db, 3)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 	"github.com/queue/queue/internal/testdb"
 )
@@ -19,16 +20,16 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 	const clutter = 100_000
 	for name, c := range map[string]struct {
 		group, clutter string // SQL for a wanted job's group, and for the clutter's (state, priority, run_at, grp)
-		limits         store.Limits
+		limits         model.Limits
 	}{
-		"backlog":         {"null", `'waiting', 0, now(), null`, store.Limits{}},
-		"future jobs":     {"null", `'waiting', 4, now() + interval '1 day', null`, store.Limits{}},
-		"failed jobs":     {"null", `'failed', 0, now() - interval '1 day', null`, store.Limits{}},
-		"dead entries":    {"null", `'waiting', 0, now() - interval '1 day', null`, store.Limits{}},
-		"limited backlog": {"null", `'waiting', 0, now(), null`, store.Limits{Concurrency: 1000, Rate: 1e6, RatePer: 1e9}},
-		"a big group":     {"'g' || n", `'waiting', 0, now(), 'big'`, store.Limits{GroupConcurrency: 1, GroupRate: 1e6, GroupRatePer: 1e9}},
-		"a long line":     {"'g' || n", `'waiting', 0, now(), 'big'`, store.Limits{Ordered: true}},
-		"future groups":   {"'g' || n", `'waiting', 0, now() + interval '1 day', 'f' || n`, store.Limits{Ordered: true}},
+		"backlog":         {"null", `'waiting', 0, now(), null`, model.Limits{}},
+		"future jobs":     {"null", `'waiting', 4, now() + interval '1 day', null`, model.Limits{}},
+		"failed jobs":     {"null", `'failed', 0, now() - interval '1 day', null`, model.Limits{}},
+		"dead entries":    {"null", `'waiting', 0, now() - interval '1 day', null`, model.Limits{}},
+		"limited backlog": {"null", `'waiting', 0, now(), null`, model.Limits{Concurrency: 1000, Rate: model.Rate{Jobs: 1e6, Per: time.Second}}},
+		"a big group":     {"'g' || n", `'waiting', 0, now(), 'big'`, model.Limits{GroupConcurrency: 1, GroupRate: model.Rate{Jobs: 1e6, Per: time.Second}}},
+		"a long line":     {"'g' || n", `'waiting', 0, now(), 'big'`, model.Limits{Ordered: true}},
+		"future groups":   {"'g' || n", `'waiting', 0, now() + interval '1 day', 'f' || n`, model.Limits{Ordered: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// Not parallel: a burst of DDL in other databases would flush those plans.
@@ -46,21 +47,31 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 			}
 			insert := func(n int, kind, columns string) {
 				exec(fmt.Sprintf(`
-					insert into queue.job (kind, queue, max_attempts, created_at, payload, state, priority, run_at, grp, wake_at)
-					select 'k', 'q', 1, now(), '"%s"', j.*, queue.parking(j.grp, j.run_at)
-					from generate_series(1, %d) n, lateral (select %s::text) j(state, priority, run_at, grp)`, kind, n, columns))
+					with new as (
+						select queue._next_job_id() as id, j.*
+						from generate_series(1, %[2]d) n, lateral (select %[3]s::text) j(state, priority, run_at, grp)
+					), job as (
+						insert into queue.job (id, kind, queue, max_attempts, created_at, payload, priority, grp)
+						select id, 'k', 'q', 1, now(), '"%[1]s"', priority, grp from new
+					), failed as (
+						insert into queue.failed (id, run_at, finished_at, attempt, queue, grp)
+						select id, run_at, now(), 1, 'q', grp from new where state = 'failed'
+					)
+					insert into queue.waiting (id, run_at, parked_until, bytes, priority, has_key, queue, kind, grp)
+					select id, run_at, queue._parked_until(grp, run_at), 10, priority, false, 'q', 'k', grp from new where state = 'waiting'`, kind, n, columns))
 			}
 			s, err := store.NewSchema("")
 			require.NoError(t, err)
-			require.NoError(t, s.Migrate(ctx, conn))
+			require.NoError(t, s.Migrate(ctx, conn, store.Current))
 			require.NoError(t, s.SetLimits(ctx, conn, "q", c.limits))
-			exec(`alter table queue.job set (autovacuum_enabled = off); analyze`)
-			_, err = s.Join(ctx, conn, 1, store.Member{Duration: time.Hour, Queues: map[string]int{"q": 20}, Kinds: []string{"k"}}, time.Time{})
+			exec(`alter table queue.job set (autovacuum_enabled = off); alter table queue.waiting set (autovacuum_enabled = off);
+				alter table queue.failed set (autovacuum_enabled = off); analyze`)
+			_, err = s.CreateLease(ctx, conn, 1, model.LeaseSpec{Duration: time.Hour, Queues: map[string]int{"q": 20}, Kinds: []string{"k"}, Retention: new(time.Hour)}, time.Time{})
 			require.NoError(t, err)
 
-			want := store.Want{Queue: "q", Jobs: 20}
-			for p := int16(store.MaxPriority); p >= store.MinPriority; p-- {
-				want.Lanes = append(want.Lanes, store.Lane{Priority: p, AfterAt: time.Now().Add(-time.Hour)})
+			want := model.ClaimRequest{Queue: "q", Jobs: 20}
+			for p := model.MaxPriority; p >= model.MinPriority; p-- {
+				want.From = append(want.From, model.Position{Priority: p, AfterAt: time.Now().Add(-time.Hour)})
 			}
 			round := func() (buffers int) {
 				insert(want.Jobs, "wanted", `'waiting', 0, now() - interval '1 minute', `+c.group)
@@ -68,22 +79,22 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 				const fetched = `select sum(pg_stat_get_xact_blocks_fetched(oid)) from pg_class where relnamespace = 'queue'::regnamespace`
 				var before int
 				require.NoError(t, conn.QueryRow(ctx, fetched).Scan(&before))
-				claimer := store.Claimer{Lease: 1, Kinds: []string{"k"}, Horizon: time.Second}
-				claim, err := s.Claim(ctx, conn, claimer, []store.Want{want}, true)
+				claimer := model.Claimer{Lease: 1, Kinds: []string{"k"}, Horizon: time.Second}
+				claim, err := s.Claim(ctx, conn, claimer, []model.ClaimRequest{want}, true)
 				if len(claim.Fair) > 0 {
 					claim, err = s.ClaimFair(ctx, conn, claimer, want)
 				}
 				require.NoError(t, err)
 				require.Len(t, claim.Jobs, want.Jobs)
-				var outcomes []store.Outcome
+				var outcomes []*model.Outcome
 				for i, job := range claim.Jobs {
-					outcomes = append(outcomes, store.Outcome{Job: job, Verdict: store.Complete, Result: []string{"", "1"}[i%2]})
+					outcomes = append(outcomes, &model.Outcome{Attempt: job.Attempt, Verdict: model.Complete, Result: []string{"", "1"}[i%2]})
 				}
-				_, err = s.Record(ctx, conn, 1, time.Hour, outcomes)
+				_, err = s.RecordOutcomes(ctx, conn, 1, outcomes)
 				require.NoError(t, err)
-				_, _, err = s.Heartbeat(ctx, conn, 1, nil)
+				_, err = s.Heartbeat(ctx, conn, 1, model.Report{})
 				require.NoError(t, err)
-				_, err = s.Maintain(ctx, conn, 1, nil, time.Time{})
+				_, err = s.Upkeep(ctx, conn, 1, nil, time.Time{})
 				require.NoError(t, err)
 				require.NoError(t, conn.QueryRow(ctx, fetched).Scan(&buffers))
 				exec("commit")
@@ -95,7 +106,7 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 			if name == "dead entries" {
 				_, err := connect().Exec(ctx, `begin isolation level repeatable read; select count(*) from queue.job`)
 				require.NoError(t, err)
-				exec(`delete from queue.job`)
+				exec(`delete from queue.waiting`)
 			}
 			large := round()
 			t.Log("buffers:", small, "then", large)
