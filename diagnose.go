@@ -15,8 +15,8 @@ import (
 // Finding is one reason why jobs do not run, or soon will not.
 type Finding struct {
 	// Code is stable, for scripts. From [Diagnose] it is schema, no_access, no_pool,
-	// unhandled_kind, paused, limit, held_group or vacuum. [Explain] adds not_due,
-	// expired, busy and next.
+	// unhandled_kind, paused, limit, connections, held_group or vacuum. [Explain] adds
+	// not_due, expired, held_key, busy and next.
 	Code string `json:"code"`
 	// Urgent marks what is broken until someone acts, as against a pause, a limit
 	// or a wait that is working as it was meant to.
@@ -48,16 +48,19 @@ func Diagnose(ctx context.Context, db DB) ([]Finding, error) {
 			return nil, err
 		}
 		if len(found) == 0 {
-			gates, err := s.Gates(ctx, db)
+			queues, err := s.QueueStatuses(ctx, db)
 			if err != nil {
 				return nil, err
 			}
-			for _, g := range gates {
-				found = slices.Concat(found, unworked(g), restrained(g), held(g))
+			for _, q := range queues {
+				found = slices.Concat(found, unworked(q), restrained(q), shortOfConnections(q), held(q))
 			}
 		}
 		holders, err := s.Holders(ctx, db, holderAge, holderBehind)
-		return urgentFirst(append(found, convert(holders, holdsVacuum)...)), err
+		for _, h := range holders {
+			found = append(found, holdsVacuum(h))
+		}
+		return urgentFirst(found), err
 	})
 }
 
@@ -69,16 +72,16 @@ func Explain(ctx context.Context, db DB, id int64) ([]Finding, error) {
 		if err != nil || job.State == StateRunning || job.State.Finished() {
 			return []Finding{}, err
 		}
-		g, err := s.Gate(ctx, db, job.Queue, job.Group)
+		status, err := s.JobStatus(ctx, db, job)
 		if err != nil {
 			return nil, err
 		}
-		now, err := s.Now(ctx, db)
-		return urgentFirst(explain(job, g, now)), err
+		return urgentFirst(explain(job, status)), nil
 	})
 }
 
-func explain(job *Info, g store.Gate, now time.Time) (found []Finding) {
+func explain(job *Info, status store.JobStatus) (found []Finding) {
+	q, now := status.QueueStatus, status.Now
 	add := func(code, problem, advice string) {
 		found = append(found, Finding{Code: code, Problem: problem, Advice: advice, Queue: job.Queue})
 	}
@@ -93,20 +96,31 @@ func explain(job *Info, g store.Gate, now time.Time) (found []Finding) {
 		add("not_due", fmt.Sprintf("It is not due for another %v.", left), "Wait, or retry it to run it now.")
 	}
 
-	g.Ready = map[string]int64{job.Kind: 0} // a count of 0 is left unsaid
-	if job.State != StateReady {
-		g.Running, g.RateReached, g.Full = 0, false, nil // these will have changed by the time it is due
+	if status.KeyHolder != 0 {
+		found = append(found, Finding{
+			Code: "held_key", Queue: job.Queue, JobID: status.KeyHolder,
+			Problem: fmt.Sprintf("It waits for job %d, which has the same key. A key runs one job at a time.", status.KeyHolder),
+			Advice:  "Wait for that job to end, or cancel it to let this one start.",
+		})
 	}
-	found = slices.Concat(found, unworked(g), restrained(g))
-	if len(g.Held) > 0 && g.Held[0].Head != job.ID {
-		found = append(found, holdsGroup(g.Queue, g.Held[0]))
+
+	q.Ready = map[string]int64{job.Kind: 0} // a count of 0 is left unsaid
+	if job.State != StateReady || status.KeyHolder != 0 {
+		q.Running, q.RateReached, q.Full, q.Shortages = 0, false, nil, nil // these will have changed by the time it can start
+	}
+	found = slices.Concat(found, unworked(q), restrained(q), shortOfConnections(q))
+	if status.Head != nil && status.Head.Head != job.ID {
+		found = append(found, holdsGroup(q.Queue, *status.Head))
 	}
 
 	switch {
 	case len(found) > 0:
-	case g.Pools > 0 && g.Running >= g.Workers:
-		add("busy", fmt.Sprintf("Every worker of queue %q is busy (%d in all).", g.Queue, g.Workers),
+	case q.Pools > 0 && q.Running >= q.Workers:
+		add("busy", fmt.Sprintf("Every worker of queue %q is busy (%d in all).", q.Queue, q.Workers),
 			"Wait, raise the queue's number in Config.Queues, or start another pool.")
+	case q.Pools == 0:
+		add("next", fmt.Sprintf("Queue %q is worked by Dequeue, so it starts when a later call takes it.", q.Queue),
+			"Wait. If the queue's oldest wait keeps growing, check that the caller of Dequeue is running.")
 	default:
 		add("next", "Nothing holds it back. It starts once the jobs ahead of it, by priority and then by age, have started.",
 			"Wait. If the queue's oldest wait keeps growing, give it more workers.")
@@ -151,35 +165,35 @@ func diagnoseSchema(ctx context.Context, s store.Schema, db store.DB) ([]Finding
 }
 
 // unworked finds ready jobs that nothing alive would take.
-func unworked(g store.Gate) (found []Finding) {
+func unworked(q store.QueueStatus) (found []Finding) {
 	waiting := func(n int64) string {
 		switch {
 		case n == 0:
 			return ""
 		case n == 1:
 			return ", and 1 job is ready"
-		case g.Estimated:
+		case q.Estimated:
 			return fmt.Sprintf(", and about %d jobs are ready", roughly(n))
 		}
 		return fmt.Sprintf(", and %d jobs are ready", n)
 	}
 	var total int64
-	for _, kind := range slices.Sorted(maps.Keys(g.Ready)) {
-		total += g.Ready[kind]
-		if !slices.Contains(g.Kinds, kind) {
+	for _, kind := range slices.Sorted(maps.Keys(q.Ready)) {
+		total += q.Ready[kind]
+		if !slices.Contains(q.Kinds, kind) {
 			found = append(found, Finding{
-				Code: "unhandled_kind", Urgent: true, Queue: g.Queue, Kind: kind,
-				Problem: fmt.Sprintf("No live pool of queue %q handles kind %q%s.", g.Queue, kind, waiting(g.Ready[kind])),
+				Code: "unhandled_kind", Urgent: true, Queue: q.Queue, Kind: kind,
+				Problem: fmt.Sprintf("No live pool of queue %q handles kind %q%s.", q.Queue, kind, waiting(q.Ready[kind])),
 				Advice:  "Deploy a pool that registers this kind. If it was renamed, give its handler the old name with Aliases; if it is obsolete, cancel its jobs.",
 			})
 		}
 	}
-	if len(found) == 0 || g.Pools+g.Pulls > 0 {
+	if len(found) == 0 || q.Pools > 0 || q.Pulled {
 		return found
 	}
 	return []Finding{{
-		Code: "no_pool", Urgent: true, Queue: g.Queue,
-		Problem: fmt.Sprintf("No live pool works queue %q%s.", g.Queue, waiting(total)),
+		Code: "no_pool", Urgent: true, Queue: q.Queue,
+		Problem: fmt.Sprintf("No live pool works queue %q%s.", q.Queue, waiting(total)),
 		Advice:  "Start a pool with this queue in Config.Queues, or check the name's spelling. If the queue is worked by Dequeue, check that its caller is running.",
 	}}
 }
@@ -194,28 +208,28 @@ func roughly(n int64) int64 {
 }
 
 // restrained finds a pause, and limits that have been reached.
-func restrained(g store.Gate) (found []Finding) {
-	if g.Paused {
+func restrained(q store.QueueStatus) (found []Finding) {
+	if q.Paused {
 		return []Finding{{
-			Code: "paused", Queue: g.Queue, Problem: fmt.Sprintf("Queue %q is paused.", g.Queue),
+			Code: "paused", Queue: q.Queue, Problem: fmt.Sprintf("Queue %q is paused.", q.Queue),
 			Advice: "Resume it, on the dashboard or with queuectl queues resume.",
 		}}
 	}
 	reached := func(group, format string, args ...any) {
 		found = append(found, Finding{
-			Code: "limit", Queue: g.Queue, Group: group, Problem: fmt.Sprintf(format, args...),
+			Code: "limit", Queue: q.Queue, Group: group, Problem: fmt.Sprintf(format, args...),
 			Advice: "Jobs start as the limit allows. If they fall behind, raise it with SetLimits or queuectl queues limit.",
 		})
 	}
-	l := limitsOf(g.Limits)
-	if l.Concurrency > 0 && g.Running >= int64(l.Concurrency) {
-		reached("", "Queue %q has reached its limit of %d running at once.", g.Queue, l.Concurrency)
+	l := q.Limits
+	if l.Concurrency > 0 && q.Running >= int64(l.Concurrency) {
+		reached("", "Queue %q has reached its limit of %d running at once.", q.Queue, l.Concurrency)
 	}
-	if g.RateReached {
-		reached("", "Queue %q has reached its rate of %d per %v.", g.Queue, l.Rate.Jobs, l.Rate.Per)
+	if q.RateReached {
+		reached("", "Queue %q has reached its rate of %d per %v.", q.Queue, l.Rate.Jobs, l.Rate.Per)
 	}
 	var byCount, byRate []string
-	for _, group := range g.Full {
+	for _, group := range q.Full {
 		if group.ByRate {
 			byRate = append(byRate, group.Name)
 		} else {
@@ -223,12 +237,33 @@ func restrained(g store.Gate) (found []Finding) {
 		}
 	}
 	if len(byCount) > 0 {
-		reached(byCount[0], "In queue %q, %s reached the limit of %d running at once in a group.", g.Queue, groupsHave(byCount), l.GroupConcurrency)
+		reached(byCount[0], "In queue %q, %s reached the limit of %d running at once in a group.", q.Queue, groupsHave(byCount), l.GroupConcurrency)
 	}
 	if len(byRate) > 0 {
-		reached(byRate[0], "In queue %q, %s reached the rate of %d per %v in a group.", g.Queue, groupsHave(byRate), l.GroupRate.Jobs, l.GroupRate.Per)
+		reached(byRate[0], "In queue %q, %s reached the rate of %d per %v in a group.", q.Queue, groupsHave(byRate), l.GroupRate.Jobs, l.GroupRate.Per)
 	}
 	return found
+}
+
+// shortOfConnections finds ready jobs that a pool leaves waiting because their handlers
+// each need a connection, and it has none to spare.
+func shortOfConnections(q store.QueueStatus) []Finding {
+	if q.Paused {
+		return nil
+	}
+	for _, pool := range q.Shortages {
+		for _, kind := range slices.Sorted(maps.Keys(q.Ready)) {
+			if slices.Contains(pool.Kinds, kind) {
+				return []Finding{{
+					Code: "connections", Queue: q.Queue, Kind: kind,
+					Problem: fmt.Sprintf("In queue %q, jobs of kind %q wait for a database connection. Each runs in a transaction of its own, "+
+						"and a pool whose MaxConns is %d has none to spare.", q.Queue, kind, pool.MaxConns),
+					Advice: "Raise MaxConns of the pgxpool.Pool given to NewPool (pool_max_conns in its connection string), or start another pool.",
+				}}
+			}
+		}
+	}
+	return nil
 }
 
 func groupsHave(names []string) string {
@@ -239,11 +274,13 @@ func groupsHave(names []string) string {
 }
 
 // held names the first few held groups of a queue, and counts the rest.
-func held(g store.Gate) []Finding {
+func held(q store.QueueStatus) (found []Finding) {
 	const most = 3
-	found := convert(g.Held[:min(len(g.Held), most)], func(h store.HeldGroup) Finding { return holdsGroup(g.Queue, h) })
-	if len(g.Held) > most {
-		found[most-1].Problem += fmt.Sprintf(" At least %d more of its groups are held.", len(g.Held)-most)
+	for _, h := range q.Held[:min(len(q.Held), most)] {
+		found = append(found, holdsGroup(q.Queue, h))
+	}
+	if len(q.Held) > most {
+		found[most-1].Problem += fmt.Sprintf(" At least %d more of its groups are held.", len(q.Held)-most)
 	}
 	return found
 }

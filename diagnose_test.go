@@ -152,7 +152,8 @@ func TestExplainAJobThatOnlyWaitsItsTurn(t *testing.T) {
 	assert.Equal(t, []string{"paused"}, codesOf(t, explainJob(t, tx, id)))
 	execSQL(t, tx, `update queue.job set expires_at = now() where id = $1`, id)
 	assert.Equal(t, []string{"expired", "paused"}, codesOf(t, explainJob(t, tx, id)))
-	execSQL(t, tx, `update queue.job set expires_at = now() + '1 hour', run_at = now() + '2 hours' where id = $1`, id)
+	execSQL(t, tx, `update queue.job set expires_at = now() + '1 hour' where id = $1`, id)
+	execSQL(t, tx, `update queue.waiting set run_at = now() + '2 hours' where id = $1`, id)
 	assert.Contains(t, explainJob(t, tx, id)[0].Problem, "will expire before")
 
 	assert.Empty(t, explainJob(t, db, running.ID))

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
@@ -32,15 +33,15 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 		}
 		// A reply is bounded in bytes, so large jobs can take several.
 		found := make(map[int64]*Info, len(ids))
-		for before := int64(math.MaxInt64); before != 0; {
-			jobs, next, err := s.List(ctx, db, Filter{}, ids, before, len(ids))
+		for left := slices.Clone(ids); len(left) > 0; {
+			jobs, next, err := s.GetIDs(ctx, db, left)
 			if err != nil {
 				return nil, err
 			}
 			for _, job := range jobs {
 				found[job.ID] = job
 			}
-			before = next
+			left = slices.DeleteFunc(left, func(id int64) bool { return next == 0 || id >= next })
 		}
 		jobs := make([]*Info, 0, len(found))
 		for _, id := range ids {
@@ -106,7 +107,7 @@ func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error)
 		if page.Limit < 0 || page.Limit > 10_000 {
 			return Listing{}, fmt.Errorf("the page's Limit must be from 1 to 10000, not %d", page.Limit)
 		}
-		jobs, next, err := s.List(ctx, db, filter, nil, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
+		jobs, next, err := s.List(ctx, db, filter, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
 		return Listing{jobs, next}, err
 	})
 }

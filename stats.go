@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/queue/queue/internal/store"
@@ -36,43 +35,8 @@ type QueueStats struct { //nolint:revive // the statistics of one queue, not of 
 // waiting and failed ones where they are many. [Count] is always exact.
 func Stats(ctx context.Context, db DB) ([]QueueStats, error) {
 	return query(ctx, db, "stats", func(s store.Schema, db store.DB) ([]QueueStats, error) {
-		stored, err := s.Stats(ctx, db)
-		return convert(stored, statsOf), err
+		return store.Stats[QueueStats](ctx, s, db)
 	})
-}
-
-func statsOf(q store.QueueStats) QueueStats {
-	out := QueueStats{
-		Name: q.Name, Counts: map[State]int64{}, OldestWait: q.OldestWait, Paused: q.Paused,
-		Limits: limitsOf(q.Limits), HeldGroups: q.HeldGroups, Workers: q.Workers,
-	}
-	for _, state := range States() {
-		out.Counts[state] = 0
-		if slices.ContainsFunc(q.Counts, func(c store.Headcount) bool { return c.Estimated && State(c.State) == state }) {
-			out.Estimated = append(out.Estimated, state)
-		}
-	}
-	for _, c := range q.Counts {
-		out.Counts[State(c.State)] += c.Jobs
-	}
-	return out
-}
-
-func limitsOf(l store.Limits) Limits {
-	return Limits{
-		Concurrency: int(l.Concurrency), GroupConcurrency: int(l.GroupConcurrency), Ordered: l.Ordered,
-		Rate:      Rate{Jobs: int(l.Rate), Per: time.Duration(l.RatePer) * time.Microsecond},
-		GroupRate: Rate{Jobs: int(l.GroupRate), Per: time.Duration(l.GroupRatePer) * time.Microsecond},
-	}
-}
-
-// convert never returns nil, so that an empty result is [] in JSON.
-func convert[From, To any](from []From, fn func(From) To) []To {
-	out := make([]To, len(from))
-	for i, v := range from {
-		out[i] = fn(v)
-	}
-	return out
 }
 
 // PoolInfo describes a running [Pool].
@@ -95,8 +59,7 @@ type PoolInfo struct {
 // Pools lists the pools whose leases are live, oldest first. A [Dequeue] is not a pool.
 func Pools(ctx context.Context, db DB) ([]PoolInfo, error) {
 	return query(ctx, db, "list pools", func(s store.Schema, db store.DB) ([]PoolInfo, error) {
-		stored, err := s.Pools(ctx, db)
-		return convert(stored, func(p store.Pool) PoolInfo { return PoolInfo(p) }), err
+		return store.Pools[PoolInfo](ctx, s, db)
 	})
 }
 
@@ -121,8 +84,7 @@ func Throughput(ctx context.Context, db DB, span, step time.Duration) ([]Period,
 		if span <= 0 || step <= 0 || step%time.Minute != 0 {
 			return nil, fmt.Errorf("the span must be positive and the step a whole number of minutes, not %v and %v", span, step)
 		}
-		stored, err := s.Throughput(ctx, db, span, step)
-		return convert(stored, func(p store.Period) Period { return Period(p) }), err
+		return store.Throughput[Period](ctx, s, db, span, step)
 	})
 }
 
@@ -147,9 +109,6 @@ type FailureGroup struct {
 // fewer where their errors are long or the queues many.
 func Failures(ctx context.Context, db DB) ([]FailureGroup, error) {
 	return query(ctx, db, "list failures", func(s store.Schema, db store.DB) ([]FailureGroup, error) {
-		stored, err := s.Failures(ctx, db)
-		return convert(stored, func(g store.FailureGroup) FailureGroup {
-			return FailureGroup{State(g.State), g.Kind, g.Error, g.Count, g.Partial, g.JobID, g.LastAt}
-		}), err
+		return store.Failures[FailureGroup](ctx, s, db)
 	})
 }

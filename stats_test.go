@@ -32,23 +32,38 @@ func statsByName(t *testing.T, db queue.DB) map[string]queue.QueueStats {
 // markFailed fails waiting jobs as if their last attempt had returned message.
 func markFailed(t *testing.T, db queue.DB, message string, ids ...int64) {
 	t.Helper()
-	execSQL(t, db, `update queue.job set state = 'failed', attempt = 1, changed_at = clock_timestamp(),
-		errors = jsonb_build_array(jsonb_build_object('message', $1::text)) where id = any($2)`, message, ids)
+	execSQL(t, db, `
+		with moved as (delete from queue.waiting where id = any($2) returning *),
+		     detail as (insert into queue.job_detail (id, errors) select id, jsonb_build_array(jsonb_build_object('message', $1::text)) from moved)
+		insert into queue.failed (id, run_at, finished_at, attempt, queue, grp)
+		select id, run_at, clock_timestamp(), 1, queue, grp from moved`, message, ids)
 }
+
+// spreadRows makes the state tables fill only a tenth of each page, so that 25,000 jobs
+// make a table that is too large to be read whole.
+func spreadRows(t *testing.T, db queue.DB) {
+	t.Helper()
+	for _, table := range []string{"waiting", "blocked", "failed", "done"} {
+		execSQL(t, db, `alter table queue.`+table+` set (fillfactor = 10)`)
+	}
+}
+
+// seedJobs begins a statement that adds $2 jobs to queue $1.
+const seedJobs = `with j as (
+	insert into queue.job (created_at, max_attempts, priority, queue, kind, payload)
+	select now(), 25, 0, $1, 'task', '{}' from generate_series(1, $2::integer) returning *) `
 
 // seedWaiting and seedHistory add more rows than Insert and a pool could in a test's time.
 func seedWaiting(t *testing.T, db queue.DB, name string, n int) {
 	t.Helper()
-	execSQL(t, db, `insert into queue.job (run_at, created_at, max_attempts, priority, queue, kind, payload)
-		select now(), now(), 25, 0, $1, 'task', rpad('{}', 300) from generate_series(1, $2::integer)`, name, n)
+	execSQL(t, db, seedJobs+`insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+		select id, now(), 2, priority, false, queue, kind from j`, name, n)
 }
 
 func seedHistory(t *testing.T, db queue.DB, name string, n int) {
 	t.Helper()
-	execSQL(t, db, `insert into queue.history (id, run_at, created_at, finished_at, keep_until, attempt, max_attempts, snoozes,
-			priority, debounced, state, queue, kind, payload)
-		select nextval('queue.job_id'), now(), now(), now(), now() + '1 day', 1, 25, 0, 0, false, 'completed', $1, 'task', rpad('{}', 300)
-		from generate_series(1, $2::integer)`, name, n)
+	execSQL(t, db, seedJobs+`insert into queue.done (id, run_at, finished_at, attempt, cancelled, queue)
+		select id, now(), now(), 1, false, queue from j`, name, n)
 }
 
 func TestStatsCountEveryState(t *testing.T) {
@@ -91,6 +106,7 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	const many = 60_000
+	spreadRows(t, db)
 	past := insertJob(t, db, chore{})
 	require.NoError(t, queue.Cancel(t.Context(), db, past))
 	few := insertTasks(t, db, 3, queue.OnQueue("small"))
@@ -154,10 +170,10 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 	})
 
 	t.Run("many failures are estimated and partly read", func(t *testing.T) {
-		markFailed(t, db, "flood", scalar[[]int64](t, db, `select array(select id from queue.job where id > $1 order by id limit 15000)`, stray)...)
+		markFailed(t, db, "flood", scalar[[]int64](t, db, `select array(select id from queue.waiting where id > $1 order by id limit 30000)`, stray)...)
 		big := statsByName(t, db)["big"]
 		assert.Contains(t, big.Estimated, queue.StateFailed)
-		assert.InEpsilon(t, 15_000, big.Counts["failed"], 0.15)
+		assert.InEpsilon(t, 30_000, big.Counts["failed"], 0.15)
 		groups, err := queue.Failures(t.Context(), db)
 		require.NoError(t, err)
 		require.Len(t, groups, 1)
@@ -293,10 +309,8 @@ func TestInspectionWorksThroughAnyHandle(t *testing.T) {
 func TestAFewJobsShowBesideALargeGroupedBacklog(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `
-		insert into queue.job (kind, queue, grp, priority, max_attempts, created_at, run_at, wake_at, payload)
-		select 'task', 'default', 'a', 0, 1, now(), now() + interval '1 day', now() + interval '1 day', repeat('1', 1500)
-		from generate_series(1, 15000)`)
+	spreadRows(t, db)
+	insertTasks(t, db, 25_000, queue.Group("a"), queue.Delay(24*time.Hour))
 	insertJob(t, db, task{}, queue.Group("y"))
 	queuetest.WorkAll(t, db, tasks(returning(errBoom), hourly), queue.Config{Logger: silent})
 	insertJob(t, db, task{}, queue.Group("z"))

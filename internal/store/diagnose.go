@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"time"
+
+	"github.com/queue/queue/internal/model"
 )
 
 // Readable reports whether the role may read the schema's tables, if it has any.
@@ -11,24 +13,42 @@ func (s Schema) Readable(ctx context.Context, db DB) (bool, error) {
 	return value[bool](ctx, s, db, `
 		select coalesce(bool_and(has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')), true)
 		from pg_class c join pg_namespace n on n.oid = c.relnamespace
-		where n.nspname = $1 and c.relname in ('queue_migration', 'job', 'lease', 'queue_setting', 'start_log')`, s.Name)
+		where n.nspname = $1 and c.relname in (
+			'queue_migration', 'routine_revision', 'job', 'waiting', 'blocked', 'running', 'failed', 'lease', 'queue_setting',
+			'start_log', 'tally', 'connection_shortage', '_live_lease', '_waiting_range')`, s.Name)
 }
 
-// Gate is what stands between a queue's due jobs and a worker.
-type Gate struct {
+// QueueStatus is what stands between a queue's due jobs and a worker.
+type QueueStatus struct {
 	Queue       string           `json:"queue"`
 	Ready       map[string]int64 `json:"ready"` // by kind
 	Estimated   bool             `json:"estimated"`
 	Paused      bool             `json:"paused"`
-	Limits      Limits           `json:"limits"`
+	Limits      model.Limits     `json:"limits"`
 	Running     int64            `json:"running"`
 	Workers     int64            `json:"workers"`
 	Pools       int              `json:"pools"`
-	Pulls       int              `json:"pulls"`
-	Kinds       []string         `json:"kinds"` // that those handle
+	Pulled      bool             `json:"pulled"` // now or in the last hour
+	Kinds       []string         `json:"kinds"`  // that those pools and pulls handle
+	Shortages   []Shortage       `json:"shortages"`
 	RateReached bool             `json:"rate_reached"`
 	Full        []FullGroup      `json:"full"`
 	Held        []HeldGroup      `json:"held"`
+}
+
+// JobStatus is what stands between one job and a worker. Of its queue's status, Ready
+// and Held are empty, and Full is about the job's group alone.
+type JobStatus struct {
+	QueueStatus
+	Now       time.Time  `json:"now"`
+	Head      *HeldGroup `json:"head"`       // the first job of its group, if the queue is Ordered
+	KeyHolder int64      `json:"key_holder"` // the job that has its key, if it is blocked for that
+}
+
+// Shortage is a pool that leaves jobs of some kinds waiting, for want of a connection.
+type Shortage struct {
+	MaxConns int      `json:"max_conns"`
+	Kinds    []string `json:"kinds"`
 }
 
 // FullGroup is a group that has reached its rate or its concurrency.
@@ -44,47 +64,14 @@ type HeldGroup struct {
 	Failed bool   `json:"failed"`
 }
 
-// gateFields spells most of a Gate, for the queue q.name with the setting s, and
-// for the group q.grp or, if that is null, all groups.
-const gateFields = `
-	'queue', q.name, 'paused', s.paused, 'limits', ` + limitsJSON + `,
-	'running', (select count(*) from running where queue = q.name),
-	'workers', (select sum((queues->>q.name)::integer) from live where not pull),
-	'pools', (select count(*) from live where queues->q.name is not null and not pull),
-	'pulls', (select count(*) from live where queues->q.name is not null and pull),
-	'kinds', array(select distinct unnest(kinds) from live where queues->q.name is not null),
-	'rate_reached', (select room <= 0 from @.rate_room(q.name, '', s.rate, s.rate_per, statement_timestamp())),
-	'full', (select json_agg(g order by name) from @.full_groups(s, q.grp) g where s.limited and q.grp is distinct from '')`
-
-const gateTables = `with live as (select * from @.lease where ` + liveLease + `), running as materialized (select * from @.running_jobs())`
-
-// Gates describes each queue that has due jobs or is paused.
-func (s Schema) Gates(ctx context.Context, db DB) ([]Gate, error) {
-	return document[[]Gate](ctx, s, db, gateTables+`
-		select coalesce(json_agg(json_build_object(`+gateFields+`, 'ready', q.ready, 'estimated', q.estimated,
-			'held', (select json_agg(g order by failed desc, head) from @.held_groups(q.name) g where s.ordered)
-		) order by q.name), '[]')::text
-		from (
-			select queue as name, null::text as grp, bool_or(estimated) as estimated,
-			       json_object_agg(kind, jobs) filter (where kind is not null) as ready
-			from (
-				select queue collate "C", kind, sum(jobs) as jobs, bool_or(estimated) as estimated
-				from @.census() where state = 'ready' and kind is not null group by 1, 2
-				union all
-				select name, null, null, null from @.queue_setting where paused) k
-			group by 1) q
-		left join @.queue_setting s on s.name = q.name`)
+// QueueStatuses describes each queue that has due jobs or is paused.
+func (s Schema) QueueStatuses(ctx context.Context, db DB) ([]QueueStatus, error) {
+	return document[[]QueueStatus](ctx, s, db, `select @._diagnose_queues()::text where @._require_utf8()`)
 }
 
-// Gate describes a queue as one of its groups, or "" for none, finds it. Held is
-// that group's first job, whatever its state, if the queue is Ordered.
-func (s Schema) Gate(ctx context.Context, db DB, queue, group string) (Gate, error) {
-	return document[Gate](ctx, s, db, gateTables+`
-		select json_build_object(`+gateFields+`, 'held', (
-			select json_agg(json_build_object('name', grp, 'head', id, 'failed', state = 'failed'))
-			from @.find(array[@.head_of(q.name, q.grp)]) where s.ordered))::text
-		from (select $1::text as name, $2::text as grp) q
-		left join @.queue_setting s on s.name = q.name`, queue, group)
+// JobStatus describes what a job that has not started waits for.
+func (s Schema) JobStatus(ctx context.Context, db DB, job *model.Info) (JobStatus, error) {
+	return document[JobStatus](ctx, s, db, `select @._explain_job($1, $2, $3)::text where @._require_utf8()`, job.ID, job.Queue, job.Group)
 }
 
 // Holder is something that keeps vacuum from removing dead rows.

@@ -1,40 +1,31 @@
 package store
 
 import (
-	"fmt"
+	"time"
 
 	"github.com/queue/queue/internal/model"
 )
 
-// query builds a statement's parameters as its text is written.
-type query struct{ args []any }
-
-func (q *query) arg(v any) string {
-	q.args = append(q.args, v)
-	return fmt.Sprintf("$%d", len(q.args))
+// filterJSON encodes a filter for the routine _filter_condition. A nil slice is left
+// out, and so sets no condition. An empty one is kept, and matches nothing.
+func filterJSON(f model.Filter) string {
+	return toJSON(struct {
+		States         []model.State `json:"states,omitzero"`
+		Kinds          []string      `json:"kinds,omitzero"`
+		Queues         []string      `json:"queues,omitzero"`
+		Groups         []string      `json:"groups,omitzero"`
+		Errors         []string      `json:"errors,omitzero"`
+		CreatedBefore  string        `json:"created_before,omitzero"`
+		FinishedBefore string        `json:"finished_before,omitzero"`
+	}{f.States, f.Kinds, f.Queues, f.Groups, f.Errors, timeText(f.CreatedBefore), timeText(f.FinishedBefore)})
 }
 
-// where spells a filter as a condition on the view _job_info.
-func (q *query) where(f model.Filter) string {
-	where := "true"
-	for _, field := range []struct {
-		column string
-		values []string
-	}{
-		{"state", stateNames(f.States)}, {"kind", f.Kinds}, {"queue", f.Queues}, {"coalesce(grp, '')", f.Groups},
-		{"coalesce(errors->-1->>'message', '')", f.Errors},
-	} {
-		if field.values != nil {
-			where += " and " + field.column + " = any(" + q.arg(field.values) + "::text[])"
-		}
+// timeText gives "" for the zero time. Unlike encoding/json, it accepts years after 9999.
+func timeText(t time.Time) string {
+	if t.IsZero() {
+		return ""
 	}
-	if !f.CreatedBefore.IsZero() {
-		where += " and created_at < " + q.arg(f.CreatedBefore) + "::timestamptz"
-	}
-	if !f.FinishedBefore.IsZero() {
-		where += " and finished_at < " + q.arg(f.FinishedBefore) + "::timestamptz"
-	}
-	return where
+	return t.UTC().Format("2006-01-02 15:04:05.999999Z")
 }
 
 func stateNames(states []model.State) []string {

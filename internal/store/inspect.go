@@ -52,49 +52,35 @@ func (s Schema) Get(ctx context.Context, db DB, id int64) (*model.Info, error) {
 	return job.Info(), err
 }
 
-// fits is true of the rows of the window "earlier" that come within 32 MiB, and always of the first.
-const fits = `coalesce(sum(@._job_size(j)) over earlier, 0) < 33554432`
-
 // Ended returns those of the jobs that have finished, as many as fit one reply,
 // and nil for each that does not exist.
 func (s Schema) Ended(ctx context.Context, db DB, ids []int64) (map[int64]*Job, error) {
-	return document[map[int64]*Job](ctx, s, db, `
-		select coalesce(json_object_agg(wanted, case when (j).id is not null then @._job_json(j) end) filter (where fits), '{}')::text
-		from (
-			select wanted, j, `+fits+` as fits
-			from unnest($1::bigint[]) wanted left join @._find_jobs($1::bigint[]) j on j.id = wanted
-			where @._require_utf8() and (j.id is null or j.finished_at is not null)
-			window earlier as (rows between unbounded preceding and 1 preceding)
-		) j`, ids)
+	return document[map[int64]*Job](ctx, s, db, `select @._ended_jobs($1::bigint[])::text where @._require_utf8()`, ids)
 }
 
 // Count counts the jobs that match.
 func (s Schema) Count(ctx context.Context, db DB, f model.Filter) (int64, error) {
-	var q query
-	where := q.where(f)
-	return value[int64](ctx, s, db, `select count(*) from @._job_info where @._require_utf8() and `+where, q.args...)
+	return value[int64](ctx, s, db, `select @._count_matches($1::text::jsonb) where @._require_utf8()`, filterJSON(f))
 }
 
 // List returns up to limit matching jobs with ids below before, newest first, and the next
-// page's before, or 0. Unless ids is nil, it looks only among those.
-func (s Schema) List(ctx context.Context, db DB, f model.Filter, ids []int64, before int64, limit int) (jobs []*model.Info, next int64, err error) {
-	var q query
-	n, where := q.arg(int64(limit))+"::bigint", "id < "+q.arg(before)+"::bigint and "+q.where(f)
-	if ids != nil {
-		where += " and id = any(" + q.arg(ids) + "::bigint[])"
-	}
+// page's before, or 0. A page also ends once it holds 32 MiB or has searched its share of jobs.
+func (s Schema) List(ctx context.Context, db DB, f model.Filter, before int64, limit int) (jobs []*model.Info, next int64, err error) {
+	return s.page(ctx, db, `select @._list_jobs($1::text::jsonb, $2, $3)::text where @._require_utf8()`, filterJSON(f), before, limit)
+}
+
+// GetIDs returns as many of the jobs as fit one reply, newest first. If it left some
+// out, their ids are below next, which is otherwise 0.
+func (s Schema) GetIDs(ctx context.Context, db DB, ids []int64) (jobs []*model.Info, next int64, err error) {
+	return s.page(ctx, db, `select @._job_page($1::bigint[], $2, null)::text where @._require_utf8()`, ids, len(ids))
+}
+
+// page runs a statement that yields the result of the routine _job_page.
+func (s Schema) page(ctx context.Context, db DB, statement string, args ...any) (jobs []*model.Info, next int64, err error) {
 	page, err := document[struct {
-		Jobs []Job
-		Next int64
-	}](ctx, s, db, `
-		select json_build_object(
-			'Jobs', json_agg(@._job_json(j) order by (j).id desc) filter (where fits),
-			'Next', case when bool_or(not fits) then min((j).id) filter (where fits) end)::text
-		from (
-			select j, row_number() over earlier <= `+n+` and `+fits+` as fits
-			from @._find_jobs(array(select id from @._job_info where @._require_utf8() and `+where+` order by id desc limit `+n+` + 1)) j
-			window earlier as (order by id desc rows between unbounded preceding and 1 preceding)
-		) j`, q.args...)
+		Jobs []Job `json:"jobs"`
+		Next int64 `json:"next"`
+	}](ctx, s, db, statement, args...)
 	jobs = make([]*model.Info, len(page.Jobs))
 	for i := range page.Jobs {
 		jobs[i] = page.Jobs[i].Info()

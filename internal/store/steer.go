@@ -24,8 +24,6 @@ func (s Schema) SteerIDs(ctx context.Context, db DB, action Action, ids []int64)
 // Steer applies an action to the jobs that match f, which must name its states,
 // in one statement, and returns how many changed.
 func (s Schema) Steer(ctx context.Context, db DB, action Action, f model.Filter) (int64, error) {
-	var q query
-	ids := `select id from @._job_info where ` + q.where(f)
-	return value[int64](ctx, s, db,
-		`select @.`+string(action)+`(array(`+ids+`), `+q.arg(stateNames(f.States))+`::text[]) where @._require_utf8()`, q.args...)
+	return value[int64](ctx, s, db, `select @.`+string(action)+`(@._matching_ids($1::text::jsonb), $2::text[]) where @._require_utf8()`,
+		filterJSON(f), stateNames(f.States))
 }

@@ -213,6 +213,9 @@ create table routine_revision (
     revision integer primary key
 );
 
+-- The kinds that the pulls counted in a row asked for. It is null if only pools wrote the row.
+alter table tally add pull_kinds text[];
+
 -- The running jobs that have no seq, because they began before the queue had its limit.
 alter table turn add unnumbered bigint[];
 delete from turn;

@@ -42,14 +42,16 @@ begin
 end
 $$;
 
-create or replace function @._add_tally(p_writer bigint, p_queues text[], p_completed bigint[], p_errored bigint[]) returns void
+create or replace function @._add_tally(p_lease bigint, p_writer bigint, p_queues text[], p_completed bigint[], p_errored bigint[])
+returns void
 language plpgsql as $$
 begin
-    insert into @.tally as t (minute, queue, writer, completed, errored)
-    select date_trunc('minute', now(), 'UTC'), name, p_writer, completed, errored
+    insert into @.tally as t (minute, queue, writer, completed, errored, pull_kinds)
+    select date_trunc('minute', now(), 'UTC'), name, p_writer, completed, errored, (select kinds from @.lease where id = p_lease and pull)
     from unnest(p_queues, p_completed, p_errored) n(name, completed, errored)
     on conflict (minute, queue, writer) do update
-    set completed = t.completed + excluded.completed, errored = t.errored + excluded.errored;
+    set completed = t.completed + excluded.completed, errored = t.errored + excluded.errored,
+        pull_kinds = case when t.pull_kinds @> excluded.pull_kinds then t.pull_kinds else t.pull_kinds || excluded.pull_kinds end;
 end
 $$;
 
@@ -71,7 +73,7 @@ begin
     end if;
     begin
         perform set_config('lock_timeout', '20ms', true);
-        perform @._add_tally(p_lease, p_queues, p_completed, p_errored);
+        perform @._add_tally(p_lease, p_lease, p_queues, p_completed, p_errored);
         if p_waiting_kinds is not null then
             insert into @.connection_shortage (lease_id, until, max_conns, kinds)
             values (p_lease, clock_timestamp() + interval '3 seconds', p_max_conns, p_waiting_kinds)
@@ -130,7 +132,7 @@ create or replace function @._leave(p_lease bigint, p_holds_nothing boolean, p_q
 returns void
 language plpgsql @pinned_plans set lock_timeout = '1s' as $$
 begin
-    perform @._add_tally(pg_backend_pid(), p_queues, p_completed, p_errored); -- under the lease's id, every pull would add a row
+    perform @._add_tally(p_lease, pg_backend_pid(), p_queues, p_completed, p_errored); -- under the lease's id, every pull would add a row
     if not p_holds_nothing then
         p_holds_nothing := @._reconcile(p_lease, 2147483647, '{}', '{}');
     end if;

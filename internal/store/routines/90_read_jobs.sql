@@ -1,4 +1,4 @@
--- Reading single jobs and lists of them.
+-- Reading jobs by their ids.
 
 -- Every job, with all that Go's Info shows of it.
 create or replace view @._job_info as
@@ -34,4 +34,42 @@ create or replace function @._job_size(j @._job_info) returns integer
 language sql stable as $$
     select octet_length(j.payload) + coalesce(octet_length(j.progress), 0) + coalesce(pg_column_size(j.errors), 0)
          + coalesce(octet_length(j.result), 0)
+$$;
+
+-- Finds jobs, and says of each whether it fits in one reply of 32 MiB, counting from the
+-- newest. The first always fits, so that a job larger than that can still be read.
+create or replace function @._find_jobs_for_reply(p_ids bigint[]) returns table (job @._job_info, place bigint, fits boolean)
+language sql stable as $$
+    select j, row_number() over newer, coalesce(sum(@._job_size(j)) over newer, 0) < 33554432
+    from @._find_jobs(array(select distinct unnest(p_ids))) j
+    window newer as (order by j.id desc rows between unbounded preceding and 1 preceding)
+$$;
+
+-- The newest p_limit of these jobs, or as many as fit in a reply. "next" is the id below
+-- which to go on: that of the last job if any was left out, and otherwise p_next.
+create or replace function @._job_page(p_ids bigint[], p_limit integer, p_next bigint) returns json
+language sql stable set jit = off as $$
+    select json_build_object(
+        'jobs', json_agg(@._job_json(job) order by place) filter (where included),
+        'next', case when bool_or(not included) then min((job).id) filter (where included) else p_next end)
+    from (select job, place, fits and place <= p_limit as included from @._find_jobs_for_reply(p_ids)) j
+$$;
+
+-- An object that maps ids to those of the jobs that have finished, as many as fit in a
+-- reply, and to null for those that do not exist.
+create or replace function @._ended_jobs(p_ids bigint[]) returns json
+language plpgsql stable @pinned_plans as $$
+declare
+    v_finished bigint[];
+    v_missing  bigint[];
+begin
+    select array_agg(wanted.id) filter (where s.finished_at is not null), array_agg(wanted.id) filter (where s.id is null)
+    into v_finished, v_missing
+    from unnest(p_ids) wanted(id) left join lateral (select id, finished_at from @._job_state where id = wanted.id limit 1) s on true;
+    return (
+        select coalesce(json_object_agg(id, job), '{}') from (
+            select (job).id, @._job_json(job) from @._find_jobs_for_reply(v_finished) where fits
+            union all
+            select unnest(v_missing), null) j(id, job));
+end
 $$;

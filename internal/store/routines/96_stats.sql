@@ -1,0 +1,99 @@
+-- Statistics. Each function returns a JSON array of the Go type that its comment names,
+-- in which a duration is a number of nanoseconds.
+
+-- How long ago a time was, up to the 292 years that fit in a time.Duration.
+create or replace function @._nanos_since(t timestamptz) returns bigint
+language sql stable strict as $$
+    select least((extract(epoch from statement_timestamp()) - extract(epoch from t)) * 1e9, 9223372036854775807)::bigint
+$$;
+
+-- queue.QueueStats. p_states is every state, in the order in which to list the estimated ones.
+create or replace function @._queue_stats(p_states text[]) returns json
+language sql stable set jit = off as $$
+    with counted as (
+        select queue collate "C" as queue, state, sum(jobs) as jobs, bool_or(estimated) as estimated, min(oldest) as oldest
+        from @._count_jobs() group by 1, 2
+    ), workers as (
+        select key collate "C" as queue, sum(value::integer) as n from @._live_lease, jsonb_each_text(queues) where not pull group by 1
+    ), named as (
+        select queue from counted where queue is not null
+        union select queue from workers
+        union select name from @.queue_setting where paused or limited
+        -- A sample of done jobs can miss a small queue, which the tally remembers.
+        union select queue from @.tally where minute > statement_timestamp() - interval '1 hour'
+    ), by_queue as (
+        select q.queue, json_object_agg(s.state, coalesce(c.jobs, 0)) as counts,
+               array_agg(s.state order by s.place) filter (
+                   where c.estimated or s.state in (select state from counted where queue is null and estimated)) as estimated,
+               min(c.oldest) filter (where s.state = 'ready') as oldest
+        from named q cross join unnest(p_states) with ordinality s(state, place)
+        left join counted c on c.queue = q.queue and c.state = s.state
+        group by 1
+    )
+    select coalesce(json_agg(json_build_object(
+        'name', q.queue, 'counts', q.counts, 'estimated', q.estimated, 'paused', s.paused, 'limits', @._limits_json(s), 'workers', w.n,
+        'oldest_wait', @._nanos_since(least(q.oldest, @._oldest_due(q.queue))),
+        'held_groups', case when s.ordered then (select count(*) from @._held_groups(q.queue)) end
+    ) order by q.queue), '[]')
+    from by_queue q
+    left join @.queue_setting s on s.name = q.queue
+    left join workers w on w.queue = q.queue
+$$;
+
+-- queue.PoolInfo, oldest first.
+create or replace function @._list_pools() returns json
+language sql stable as $$
+    select coalesce(json_agg(json_build_object(
+        'id', id::text, 'process', process, 'queues', queues, 'kinds', kinds, 'running', r.jobs,
+        'started_at', @._utc(started_at), 'seen_at', @._utc(expires_at - duration)) order by started_at, id), '[]')
+    from @._live_lease left join (select lease_id, count(*) as jobs from @._running_jobs() group by 1) r on lease_id = id
+    where not pull
+$$;
+
+-- queue.Period: the tally summed by step, from the step in which the span begins.
+create or replace function @._throughput(p_span interval, p_step interval) returns json
+language sql stable set jit = off as $$
+    select coalesce(json_agg(json_build_object(
+        'at', @._utc(at), 'queue', queue, 'completed', completed, 'errored', errored) order by at, queue), '[]')
+    from (
+        select date_bin(p_step, minute, 'epoch') as at, queue, sum(completed) as completed, sum(errored) as errored
+        from @.tally where minute >= date_bin(p_step, statement_timestamp() - p_span, 'epoch')
+        group by 1, 2) t
+$$;
+
+-- queue.FailureGroup: the newest failed jobs, and the retrying ones that are due soonest,
+-- grouped by their last error. Unpacking errors is what costs, so their bytes are bounded too.
+-- Each search reads one job more than it may use, and marks it as excess. That job shows
+-- that the groups of its state are partial.
+create or replace function @._failure_groups() returns json
+language plpgsql stable @pinned_plans as $$
+declare
+    v_queues text[] := @._waiting_queues();
+    v_most   integer := @._range_budget(v_queues);
+begin
+    return (
+        with found as (
+            select 'failed' as state, id, finished_at as failed_at, row_number() over () > 10000 as excess
+            from (select id, finished_at from @.failed order by id desc limit 10001) j
+            union all
+            select 'retrying', j.id, j.changed_at, j.excess
+            from unnest(v_queues) q, lateral (
+                select id, changed_at, attempt, run_at, row_number() over () > v_most as excess
+                from (select * from @._waiting_in_range(q, 'later') limit v_most + 1) ungrouped
+                union all
+                select id, changed_at, attempt, run_at, row_number() over () > v_most
+                from (select * from @._parked_for_a_time(q) limit v_most + 1) grouped) j
+            where j.excess or j.attempt > 0 and j.run_at > statement_timestamp()
+        ), weighed as (
+            select f.state, f.id, f.failed_at, d.errors, f.excess or coalesce(sum(pg_column_size(d.errors)) over newer, 0) > 4194304 as excess
+            from found f left join lateral (select errors from @.job_detail where id = f.id limit 1) d on true
+            window newer as (partition by f.state order by f.id desc rows between unbounded preceding and 1 preceding)
+        )
+        select coalesce(json_agg(g), '[]') from (
+            select state, kind, coalesce(errors->-1->>'message', '') collate "C" as error, count(*), max(id) as job_id,
+                   @._utc(max(failed_at)) as last_at, state in (select state from weighed where excess) as partial
+            from weighed w, lateral (select kind from @.job where id = w.id limit 1) j
+            where not excess
+            group by 1, 2, 3 order by 4 desc, 5 desc limit 200) g);
+end
+$$;
