@@ -2,12 +2,14 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -219,4 +221,161 @@ func TestBatchesThatChangeTheirTwinsDoNotDeadlockWithBulkChanges(t *testing.T) {
 		_, err := queue.DeleteMany(t.Context(), db, queue.Filter{Kinds: []string{"task"}})
 		require.NoError(t, err)
 	}
+}
+
+func TestDebouncedJobThatIsDueKeepsItsPlace(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := insertJob(t, db, task{1}, queue.Debounce("k", 0))
+	due := getJob(t, db, id).RunAt
+	insertJob(t, db, task{100})
+	requireDuplicate(t, db, id, task{2}, queue.Debounce("k", 0))
+	requireDuplicate(t, db, id, task{3}, queue.Debounce("k", time.Hour))
+	assert.Equal(t, due, getJob(t, db, id).RunAt)
+
+	g := newGate()
+	startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(1)})
+	assert.Equal(t, task{3}, receive(t, g.started).Payload)
+	close(g.open)
+}
+
+func TestMaxWaitBoundsTheDelayOfDebounce(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := insertJob(t, db, task{1}, queue.Debounce("k", time.Hour), queue.MaxWait(time.Hour))
+	bound := getJob(t, db, id).CreatedAt.Add(time.Hour)
+	requireDuplicate(t, db, id, queue.With(task{2}, queue.MaxWait(time.Hour)), queue.Debounce("k", time.Hour))
+	assert.Equal(t, bound, getJob(t, db, id).RunAt)
+	execSQL(t, db, `select queue.insert('task', '{"N":3}', unique_key => 'k', debounce => '1 hour', max_wait => '1 hour')`)
+	assert.Equal(t, bound, queuetest.RequireInserted(t, db, task{3}).RunAt)
+}
+
+func TestNewestDebouncedPayloadRunsLast(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		err   error
+		first queue.State
+	}{
+		"the first waits to be retried": {queue.RetryAfter(errBoom, time.Hour), queue.StateCancelled},
+		"the first fails for good":      {queue.Permanent(errBoom), queue.StateFailed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := queuetest.NewDB(t)
+			g := newGate()
+			startPool(t, db, tasks(g.handle), queue.Config{})
+			first := insertJob(t, db, task{1}, queue.Debounce("k", 0))
+			receive(t, g.started)
+			next := insertJob(t, db, task{2}, queue.Debounce("k", 0))
+			requireDuplicate(t, db, next, task{3}, queue.Debounce("k", 0))
+			n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+			require.NoError(t, err)
+			require.Zero(t, n, "a key runs one job at a time")
+
+			g.open <- c.err
+			assert.Equal(t, task{3}, receive(t, g.started).Payload)
+			close(g.open)
+			awaitState(t, db, next, queue.StateCompleted)
+			require.ErrorIs(t, queue.Retry(t.Context(), db, first), queue.ErrDuplicate)
+			assert.Equal(t, c.first, getJob(t, db, first).State)
+		})
+	}
+}
+
+func TestWorkOfADebouncedBatchIsLinear(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	pagesRead := func(jobs, keys int) int {
+		batch := make([]queue.Payload, jobs)
+		for i := range batch {
+			batch[i] = queue.With(task{i}, queue.Debounce(fmt.Sprint(i%keys), time.Hour))
+		}
+		const fetched = `select sum(pg_stat_get_xact_blocks_fetched(oid))::integer from pg_class where relnamespace = 'queue'::regnamespace`
+		tx := beginTx(t, db)
+		before := scalar[int](t, tx, fetched)
+		for range 2 { // the second time, every key has a twin
+			_, err := queue.InsertMany(t.Context(), tx, batch)
+			require.NoError(t, err)
+		}
+		pages := scalar[int](t, tx, fetched) - before
+		queuetest.RequireInserted(t, tx, task{jobs - 1})
+		assert.Equal(t, keys, countJobs(t, tx))
+		require.NoError(t, tx.Rollback(t.Context()))
+		return pages
+	}
+	assert.Less(t, pagesRead(3000, 1), 10*pagesRead(300, 1))
+	assert.Less(t, pagesRead(3000, 3000), 20*pagesRead(300, 300), "ten times the jobs, in deeper indexes")
+}
+
+func TestSuccessorTakesOverItsHandlersKey(t *testing.T) {
+	t.Parallel()
+	for _, transactional := range []bool{false, true} {
+		db, key := queuetest.NewDB(t), queue.Unique("chain")
+		var ran []int
+		handle := func(ctx context.Context, db queue.DB, job *queue.Job[task]) error {
+			if ran = append(ran, job.Payload.N); job.Payload.N == 3 {
+				return nil
+			}
+			next, err := queue.Insert(ctx, db, task{job.Payload.N + 1}, key)
+			assert.False(t, next.Duplicate)
+			again, againErr := queue.Insert(ctx, db, task{99}, key)
+			assert.Equal(t, queue.Inserted{ID: next.ID, Duplicate: true}, again, "a key has one successor")
+			return errors.Join(err, againErr)
+		}
+		reg := queue.NewRegistry()
+		if transactional {
+			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error { return handle(ctx, tx, job) })
+		} else {
+			queue.Register(reg, func(ctx context.Context, job *queue.Job[task]) error { return handle(ctx, db, job) })
+		}
+		insertJob(t, db, task{0}, key)
+		queuetest.WorkAll(t, db, reg)
+		assert.Equal(t, []int{0, 1, 2, 3}, ran)
+		assert.Zero(t, scalar[int](t, db, `select count(*) from queue.job_key`))
+	}
+}
+
+// The transaction's snapshot still shows the key's old row, beside the one that it writes.
+func TestKeyThatWasFreedAfterTheSnapshotIsTaken(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ended, held := insertJob(t, db, task{}, queue.Unique("freed")), insertJob(t, db, task{}, queue.Unique("held"))
+	tx := beginTx(t, db)
+	execSQL(t, tx, `set transaction isolation level repeatable read; select 1`)
+	require.NoError(t, queue.Cancel(t.Context(), db, ended))
+
+	in, err := queue.InsertMany(t.Context(), tx, []queue.Payload{queue.With(task{}, queue.Unique("freed")), queue.With(task{}, queue.Unique("held"))})
+	require.NoError(t, err)
+	require.False(t, in[0].Duplicate)
+	assert.Equal(t, queue.Inserted{ID: held, Duplicate: true}, in[1])
+	requireDuplicate(t, tx, in[0].ID, task{}, queue.Unique("freed"))
+	require.NoError(t, queue.Cancel(t.Context(), tx, in[0].ID))
+	require.NoError(t, tx.Commit(t.Context()))
+	assert.Equal(t, []int64{held}, scalar[[]int64](t, db, `select array(select job_id from queue.job_key)`))
+}
+
+// A retry takes back a free key and locks a held one. A batch must meet them in the same order.
+func TestRetryOfSeveralKeysDoesNotDeadlockWithABatch(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	keys := scalar[[]string](t, db, `select array(
+		select k from unnest('{a,b,c}'::text[]) k order by decode(queue._hash_key('debounce', 'task', k), 'base64'))`)
+	var batch []queue.Payload
+	for _, key := range keys {
+		batch = append(batch, queue.With(task{}, queue.Debounce(key, time.Hour)))
+	}
+	free, held := insertJob(t, db, batch[0]), insertJob(t, db, batch[2])
+	require.NoError(t, queue.Cancel(t.Context(), db, free))
+	blocker := beginTx(t, db)
+	insertJob(t, blocker, batch[1])
+
+	var g errgroup.Group
+	g.Go(func() error { _, err := queue.InsertMany(t.Context(), db, batch); return err })
+	awaitLockWait(t, db)
+	g.Go(func() error { _, err := queue.RetryIDs(t.Context(), db, []int64{free, held}); return err })
+	eventually(t, "both wait", func() bool {
+		return scalar[int](t, db, `select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'`) == 2
+	})
+	require.NoError(t, blocker.Rollback(t.Context()))
+	require.NoError(t, g.Wait())
 }

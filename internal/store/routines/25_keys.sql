@@ -11,6 +11,16 @@ language sql stable as $$
     select encode(sha256(convert_to(p_mode || octet_length(convert_to(p_kind, 'UTF8')) || ':' || p_kind || p_key, 'UTF8')), 'base64')
 $$;
 
+-- The row of a key. A snapshot can be older than the end of the key's last holder. If
+-- the transaction has then taken the key, it sees two rows, and its own is the younger.
+create or replace function @._key_row(p_key bytea) returns table (key_row tid, job_id bigint, next_id bigint)
+language sql stable as $$
+    select ctid, job_id, next_id from @.job_key k
+    where key = p_key and (current_setting('transaction_isolation') = 'read committed'
+        or not exists (select from @.job_key where key = p_key and age(xmin) < age(k.xmin) offset 0))
+    limit 1
+$$;
+
 -- Yields a row if the job will expire before it can start.
 create or replace function @._cannot_start(p_id bigint, p_now timestamptz) returns table (id bigint)
 language sql stable as $$
@@ -62,27 +72,27 @@ begin
         return;
     end if;
 
-    -- A twin that can never start must not stand in for the new job.
-    v_expiring := array(
-        select j.id from unnest(v_wanted) i,
-            lateral (select coalesce(next_id, job_id) as id from @.job_key where key = v_keys[i] limit 1) k,
-            @._cannot_start(k.id, p_now) j
-        where @._nth(p_modes, i) = 'unique');
-    if v_expiring <> '{}' then
+    -- A twin that can never start must not stand in for the new job. If that is the
+    -- successor, the holder is the twin next, and may be no better.
+    for pass in 1 .. 2 loop
+        v_expiring := array(
+            select j.id from unnest(v_wanted) i, @._key_row(v_keys[i]) k, @._cannot_start(coalesce(k.next_id, k.job_id), p_now) j
+            where @._nth(p_modes, i) = 'unique');
+        exit when v_expiring = '{}';
         perform @._expire_jobs(@._lock_unstarted(v_expiring, p_given_back => true));
         insert into @.job_key (key, job_id)
         select v_keys[i], p_ids[i] from unnest(v_wanted) i where @._nth(p_modes, i) = 'unique'
         on conflict do nothing;
-    end if;
+    end loop;
 
     -- A key that another job holds makes the new job either a duplicate or the successor.
     with contested as materialized (
-        select i, k.ctid as key_row, coalesce(k.next_id, k.job_id) as twin, k.next_id is null and case @._nth(p_modes, i)
+        select i, k.key_row, coalesce(k.next_id, k.job_id) as twin, k.next_id is null and case @._nth(p_modes, i)
             when 'debounce' then @._lock_unstarted(array[k.job_id]) = '{}'
             when 'unique' then coalesce(k.job_id = any(p_inserters), false) and exists (select from @.running where id = k.job_id offset 0)
             else false
         end as succeeds
-        from unnest(v_wanted) i, lateral (select ctid, job_id, next_id from @.job_key where key = v_keys[i] limit 1) k
+        from unnest(v_wanted) i, @._key_row(v_keys[i]) k
         where k.job_id <> p_ids[i]
     )
     select array_agg(twin order by i), array_agg(p_ids[i]) filter (where succeeds), array_agg(key_row) filter (where succeeds)
@@ -152,7 +162,7 @@ language plpgsql as $$
 begin
     perform @._end_all(array(
         select holder.id from unnest(p_keys) wanted(key),
-            lateral (select job_id, next_id from @.job_key where key = wanted.key limit 1) k,
+            @._key_row(wanted.key) k,
             lateral (select run_at from @.blocked where id = k.next_id limit 1) successor,
             lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
             lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at for update) holder
@@ -186,19 +196,37 @@ $$;
 -- The keys that these jobs hold or are next in line for.
 create or replace function @._keys_of(p_ids bigint[]) returns table (id bigint, key bytea, key_row tid, is_next boolean, next_id bigint)
 language sql stable as $$
-    select j.id, k.key, k.ctid, j.id <> k.job_id, k.next_id
+    select j.id, j.unique_key, k.key_row, j.id <> k.job_id, k.next_id
     from unnest(p_ids) wanted(id),
         lateral (select id, unique_key from @.job where id = wanted.id limit 1) j,
-        lateral (select ctid, key, job_id, next_id from @.job_key where key = j.unique_key limit 1) k
+        @._key_row(j.unique_key) k
     where j.id in (k.job_id, k.next_id)
 $$;
 
--- Locks the jobs' keys, waiting for them if need be.
+-- Locks the keys of those jobs that have not completed, waiting for them if need be.
+--
+-- That includes keys that are free, since a retry can take one back at any moment, and
+-- locking it later would break the order. A free key has no row to lock. But an insert
+-- waits for an uncommitted row with its key, even one that has been deleted again.
 create or replace function @._lock_keys(p_ids bigint[]) returns void
 language plpgsql as $$
+declare
+    v_free tid[];
+    v_keys bytea[] := (
+        select array_agg(distinct unique_key order by unique_key) from @.job j
+        where id = any(p_ids) and unique_key is not null
+          and not exists (select from @.done where id = j.id and not cancelled offset 0));
 begin
-    perform from unnest((select array_agg(key order by key) from @._keys_of(p_ids))) wanted(key),
-        lateral (select from @.job_key where key = wanted.key for update) k;
+    if v_keys is null then
+        return;
+    end if;
+    with reserved as (
+        insert into @.job_key (key, job_id) select unnest(v_keys), 0
+        on conflict (key) do update set job_id = 0 where false -- which locks the row and leaves it as it is
+        returning ctid
+    )
+    select array_agg(ctid) into v_free from reserved;
+    delete from @.job_key where ctid = any(v_free);
 end
 $$;
 
