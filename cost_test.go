@@ -3,6 +3,7 @@ package queue_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -31,14 +32,47 @@ func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.
 
 func (*statements) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
-// Not parallel, since it counts the whole process's allocations.
-func TestStatementsAndAllocationsPerJob(t *testing.T) {
-	var seen statements
-	cfg := queuetest.NewDB(t).Config()
-	cfg.ConnConfig.Tracer = &seen
+func (*statements) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	return ctx
+}
+
+func (s *statements) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {
+	s.all.Add(1)
+}
+
+func (*statements) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
+
+// countedDB returns a database, and the count of what is sent to it.
+func countedDB(t *testing.T) (*pgxpool.Pool, *statements) {
+	t.Helper()
+	seen, cfg := new(statements), queuetest.NewDB(t).Config()
+	cfg.ConnConfig.Tracer = seen
 	db, err := pgxpool.NewWithConfig(t.Context(), cfg)
 	require.NoError(t, err)
-	defer db.Close()
+	t.Cleanup(db.Close)
+	return db, seen
+}
+
+func TestStatementsPerPull(t *testing.T) {
+	t.Parallel()
+	db, seen := countedDB(t)
+	counts := make([]int64, 31)
+	insertTasks(t, db, len(counts))
+	for i := range counts {
+		seen.all.Store(0)
+		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+		require.NoError(t, err)
+		require.Equal(t, 1, n)
+		counts[i] = seen.all.Load()
+	}
+	t.Log("statements:", counts)
+	slices.Sort(counts)
+	assert.LessOrEqual(t, counts[len(counts)/2], int64(6), "the median, since one pull in each second also does upkeep")
+}
+
+// Not parallel, since it counts the whole process's allocations.
+func TestStatementsAndAllocationsPerJob(t *testing.T) {
+	db, seen := countedDB(t)
 
 	const jobs = 10_000
 	mallocs := func(fn func()) float64 {

@@ -9,12 +9,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/lib/pq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/pgserver"
+	"github.com/queue/queue/internal/testdb"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -164,6 +167,10 @@ func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
 		"expire before it is":    queue.With(task{}, queue.Delay(time.Hour), queue.Expires(time.Minute)),
 		"unique key is empty":    queue.With(task{}, queue.Unique("")),
 		"UniqueFor must be posi": queue.With(task{}, queue.UniqueFor("k", 0)),
+		"only one of Delay":      queue.With(task{}, queue.Debounce("k", time.Second), queue.Delay(time.Hour)),
+		"RunAt and Debounce":     queue.With(task{}, queue.RunAt(time.Now()), queue.Debounce("k", 0)),
+		"needs Debounce":         queue.With(task{}, queue.MaxWait(time.Hour)),
+		"at least as long":       queue.With(task{}, queue.Debounce("k", time.Hour), queue.MaxWait(time.Minute)),
 	} {
 		_, err := queue.Insert(t.Context(), tx, p)
 		require.ErrorContains(t, err, want)
@@ -276,8 +283,63 @@ func TestInsertFromSQL(t *testing.T) {
 		`'k', '{}', metadata => '[]'`:               "strings",
 		`'k', '{}', debounce => '1s'`:               "unique_key must",
 		`'k', '{}', expires => '0'`:                 "expire before",
+		`'k', '{}', max_wait => '1s'`:               "needs debounce",
 	} {
 		_, err := db.Exec(t.Context(), `select queue.insert(`+args+`)`)
 		require.ErrorContains(t, err, want, args)
 	}
+}
+
+func TestInsertFromSQLNestsUpTo9000Levels(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	for _, payload := range []string{
+		testdb.NestedJSON(9000),
+		`["\"` + strings.Repeat("[{", 10_000) + `"]`, // brackets in a string
+		`[` + strings.Repeat("[],", 10_000) + `{}]`,  // many, but shallow
+	} {
+		id := scalar[int64](t, db, `select queue.insert('task', $1::text)`, payload)
+		assert.Equal(t, payload, string(getJob(t, db, id).RawPayload))
+	}
+	for _, payload := range []string{
+		testdb.NestedJSON(9001),
+		strings.Repeat(`{"\\":`, 9001) + "1" + strings.Repeat("}", 9001),
+	} {
+		for _, sqlType := range []string{"text", "json", "jsonb"} {
+			_, err := db.Exec(t.Context(), `select queue.insert('task', $1::text::`+sqlType+`)`, payload)
+			require.ErrorContains(t, err, "at most 9000 deep")
+		}
+	}
+}
+
+func TestTransactionThatDoesNotNotifyCanBePrepared(t *testing.T) {
+	t.Parallel()
+	pgserver.SkipUnlessInstalled(t)
+	server, err := pgserver.Start(t.Context(), map[string]string{"max_prepared_transactions": "1", "fsync": "off"})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.Close()) })
+	db, err := pgxpool.New(t.Context(), server.URL())
+	require.NoError(t, err)
+	t.Cleanup(db.Close)
+	require.NoError(t, queue.Migrate(t.Context(), db))
+	startPool(t, db, tasks(succeed), queue.Config{})
+
+	conn, err := db.Acquire(t.Context())
+	require.NoError(t, err)
+	defer conn.Release()
+	execSQL(t, conn, `begin; set local queue.notify = off; select queue.insert('task', '{}')`)
+	insertTasks(t, conn, 2)
+	id := insertJob(t, conn, task{}, queue.Debounce("k", time.Hour))
+	require.NoError(t, queue.Retry(t.Context(), conn, id))
+	require.NoError(t, queue.Resume(t.Context(), conn, "default"))
+	require.NoError(t, queue.SetLimits(t.Context(), conn, "default", queue.Limits{}))
+	execSQL(t, conn, `prepare transaction 'order'`)
+	assert.Zero(t, countJobs(t, db))
+	execSQL(t, db, `commit prepared 'order'`)
+	awaitCount(t, db, queue.StateCompleted, 4)
+
+	execSQL(t, conn, `begin`)
+	insertJob(t, conn, task{}, queue.OnQueue("other"))
+	_, err = conn.Exec(t.Context(), `prepare transaction 'notifies'`)
+	require.ErrorContains(t, err, "0A000", "the setting ended with its transaction")
 }

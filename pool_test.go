@@ -279,3 +279,25 @@ func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted)
 	awaitState(t, db, insertUnannounced(t, db, task{}, 1, time.Hour), queue.StateCompleted)
 }
+
+func TestFinishingDoesNotTouchThePayload(t *testing.T) {
+	t.Parallel()
+	const jobs = 40 // of 1 MiB each, which takes several claims
+	db := queuetest.NewDB(t)
+	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 1<<20)))
+	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs))
+	require.NoError(t, err)
+	g := newGate()
+	stop := startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(jobs), ShutdownGrace: patience, Logger: silent})
+	for range jobs {
+		receive(t, g.started)
+	}
+
+	tx := beginTx(t, db)
+	execSQL(t, tx, `lock queue.job`) // the table of payloads
+	close(g.open)
+	eventually(t, "every outcome is stored", func() bool { return scalar[int](t, db, `select count(*) from queue.done`) == jobs })
+	require.NoError(t, tx.Rollback(t.Context()))
+	stop()
+	assert.Equal(t, jobs, countJobs(t, db, queue.StateCompleted))
+}

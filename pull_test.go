@@ -204,3 +204,66 @@ func TestPullThatIgnoresItsContextLosesOnlyThatJob(t *testing.T) {
 	require.Error(t, receive(t, ended))
 	assert.Zero(t, scalar[int](t, db, `select count(*) from ledger`))
 }
+
+func TestDeadlineCostsAnAttemptOnlyIfThePullDidNotWait(t *testing.T) {
+	t.Parallel()
+	for waits, attempts := range map[bool]int{true: 0, false: 1} {
+		db := queuetest.NewDB(t)
+		id := insertJob(t, db, task{}, queue.Delay(map[bool]time.Duration{true: time.Hour}[waits]))
+		ctx, ended := &manualDeadline{t.Context(), make(chan struct{})}, make(chan error)
+		go func() {
+			_, err := queue.Dequeue(ctx, db, queue.Pull{}, func(handlerCtx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error {
+				close(ctx.passed)
+				<-handlerCtx.Done()
+				return handlerCtx.Err()
+			})
+			ended <- err
+		}()
+		if waits {
+			eventually(t, "it listens", func() bool {
+				return scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ~ '^(listen|show) ')`)
+			})
+			require.NoError(t, queue.Retry(t.Context(), db, id))
+		}
+		require.ErrorIs(t, receive(t, ended), context.DeadlineExceeded)
+		job := getJob(t, db, id)
+		assert.Equal(t, attempts, job.Attempt)
+		assert.Len(t, job.Errors, attempts)
+	}
+}
+
+// manualDeadline is a context whose deadline passes when the test closes passed.
+type manualDeadline struct {
+	context.Context
+	passed chan struct{}
+}
+
+func (c *manualDeadline) Done() <-chan struct{} { return c.passed }
+
+func (c *manualDeadline) Err() error {
+	select {
+	case <-c.passed:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
+func TestBatchHasTheMetadataThatItsJobsShare(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	tenant := queue.WithMetadata(t.Context(), "tenant", "acme")
+	for _, ctx := range []context.Context{
+		queue.WithMetadata(queue.WithMetadata(tenant, "request", "1"), "only", "here"), queue.WithMetadata(tenant, "request", "2"),
+	} {
+		_, err := queue.Insert(ctx, db, task{})
+		require.NoError(t, err)
+	}
+	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 2}, func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[task]) error {
+		assert.Equal(t, map[string]string{"tenant": "acme"}, queue.Metadata(ctx))
+		assert.Len(t, jobs[0].Metadata, 3, "each job keeps its own")
+		return nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, 2, n)
+}

@@ -126,3 +126,23 @@ func TestSchedulesThroughARollingDeploy(t *testing.T) {
 	assert.Empty(t, queuetest.Jobs[chore](t, db))
 	assert.NotContains(t, schedules(t, db), "removed")
 }
+
+func TestExpiredLeaseDeclaresNoSchedule(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	for _, name := range []string{"removed", "control"} {
+		require.NoError(t, queue.SetSchedule(t.Context(), db, queue.Schedule{Name: name, Cron: "@every 1h", Payload: chore{name}}))
+	}
+	// The pool that declared one was killed. Its long lease keeps a rescuer from revoking it yet.
+	orphan(t, db)
+	execSQL(t, db, `update queue.lease set duration = '1 day';
+		update queue.schedule set lease_id = (select id from queue.lease) where name = 'removed';
+		update queue.schedule set next_at = now() - interval '1 second'`)
+	assert.False(t, schedules(t, db)["removed"].Active)
+
+	startPool(t, db, tasks(succeed), queue.Config{})
+	eventually(t, "the other schedule has fired", func() bool { return len(queuetest.Jobs[chore](t, db)) > 0 })
+	assert.Zero(t, schedules(t, db)["removed"].LastTick)
+	assert.False(t, schedules(t, db)["removed"].Active)
+	require.NoError(t, queue.DeleteSchedule(t.Context(), db, "removed"))
+}

@@ -155,3 +155,57 @@ func TestHandlerThatSetsARoleMustSetItBack(t *testing.T) {
 	assert.Contains(t, awaitState(t, db, ids[0], queue.StateFailed).Errors[0].Message, "must set it back")
 	assert.Equal(t, queue.StateCompleted, getJob(t, db, ids[1]).State)
 }
+
+func TestJobIsClaimedOnlyWhenItsHandlerCanBegin(t *testing.T) {
+	t.Parallel()
+	cfg := queuetest.NewDB(t).Config()
+	cfg.MaxConns = 4
+	db, err := pgxpool.NewWithConfig(t.Context(), cfg)
+	require.NoError(t, err)
+	t.Cleanup(db.Close)
+	insertTasks(t, db, 200, queue.MaxAttempts(1))
+	g := newGate()
+	reg := queue.NewRegistry()
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[task]) error { return g.handle(ctx, job) })
+	queue.Register(reg, ignore[chore])
+
+	// Each pool takes four, which leaves the rest for a pool that comes later.
+	for pools := 1; pools <= 2; pools++ {
+		startPool(t, db, reg, queue.Config{Queues: workers(200)})
+		for range 4 {
+			receive(t, g.started)
+		}
+		for _, group := range []string{"", "g"} {
+			awaitState(t, db, insertJob(t, db, chore{}, queue.Group(group)), queue.StateCompleted) // plain kinds go on
+		}
+		assert.Equal(t, 4*pools, countJobs(t, db, queue.StateRunning))
+	}
+
+	// Limits and expiry apply at the claim, so they apply when the handler begins.
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Rate: queue.Rate{Jobs: 10, Per: time.Hour}}))
+	expired := insertJob(t, db, task{}, queue.Priority(4), queue.Expires(100*time.Millisecond))
+	assert.Zero(t, awaitState(t, db, expired, queue.StateCancelled).StartedAt)
+	close(g.open)
+	awaitCount(t, db, queue.StateCompleted, 4+8+10)
+	assert.Len(t, g.started, 10)
+}
+
+func TestJobThatIsGivenBackAgainAndAgainShowsWhy(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	execSQL(t, db, `alter function queue._begin_attempt rename to away`)
+	id := insertJob(t, db, task{}, queue.MaxAttempts(1))
+	reg := queue.NewRegistry()
+	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[task]) error { return nil })
+	pool, err := queue.NewPool(db, reg, queue.Config{Logger: silent})
+	require.NoError(t, err)
+	ctx, stop := context.WithCancel(t.Context())
+	done := make(chan error)
+	go func() { done <- pool.Run(ctx) }()
+	defer func() { stop(); assert.NoError(t, <-done) }()
+
+	eventually(t, "the job has an error", func() bool { return len(getJob(t, db, id).Errors) > 0 })
+	assert.Contains(t, getJob(t, db, id).Errors[0].Message, "_begin_attempt")
+	execSQL(t, db, `alter function queue.away rename to _begin_attempt`)
+	assert.Equal(t, 1, awaitState(t, db, id, queue.StateCompleted).Attempt)
+}

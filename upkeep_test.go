@@ -2,12 +2,14 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -102,4 +104,45 @@ func TestUpkeepOfLargeJobsGoesInBoundedSteps(t *testing.T) {
 	assert.Equal(t, jobs-fit, countJobs(t, db))
 	assert.False(t, round())
 	assert.Zero(t, countJobs(t, db))
+}
+
+// A restored dump has the leases and tokens of the database that it came from.
+func TestRescueInACopyLeavesTheOriginalsTransactions(t *testing.T) {
+	t.Parallel()
+	original, restored := ledgerDB(t), queuetest.NewDB(t)
+	id := insertJob(t, original, task{}, queue.MaxAttempts(1))
+	g := newGate()
+	reg := queue.NewRegistry()
+	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+		_, err := tx.Exec(ctx, `insert into ledger values (1)`)
+		return errors.Join(err, g.handle(ctx, job))
+	})
+	startPool(t, original, reg, queue.Config{})
+	receive(t, g.started)
+
+	require.Equal(t, id, orphan(t, restored))
+	lease, token := scalar[int64](t, original, `select lease_id from queue.running`), scalar[int64](t, original, `select token from queue.running`)
+	execSQL(t, restored, `with lease as (update queue.lease set id = $1) update queue.running set lease_id = $1, token = $2`, lease, token)
+	startPool(t, restored, tasks(succeed), queue.Config{})
+	awaitState(t, restored, id, queue.StateCompleted)
+
+	close(g.open)
+	assert.Empty(t, awaitState(t, original, id, queue.StateCompleted).Errors)
+	assert.Equal(t, []int{1}, ledger(t, original))
+}
+
+func TestRetentionIsTheLongestAmongLivePools(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	stopLong := startPool(t, db, tasks(succeed), queue.Config{Retention: 30 * 24 * time.Hour})
+	kept := awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted).ID
+
+	// The queue "other" has only the short retention, so its job shows that pruning has run.
+	startPool(t, db, tasks(succeed), queue.Config{Retention: time.Millisecond, Queues: map[string]int{"default": 1, "other": 1}})
+	insertJob(t, db, task{}, queue.OnQueue("other"))
+	eventually(t, "the other queue is pruned", func() bool { return countJobs(t, db) == 1 })
+	getJob(t, db, kept)
+
+	stopLong()
+	eventually(t, "the job that had already finished is pruned", func() bool { return countJobs(t, db) == 0 })
 }

@@ -317,3 +317,18 @@ func TestShutdownNeverFailsAJobForGood(t *testing.T) {
 	job := getJob(t, db, id)
 	assert.Equal(t, []any{queue.StateReady, 0}, []any{job.State, job.Attempt})
 }
+
+func TestJobIsReadOnlyOnceItsHandlerHasReturned(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := insertJob(t, db, task{})
+	var kept *queue.Job[task]
+	queuetest.WorkAll(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
+		kept = job
+		return errors.Join(job.SetProgress(ctx, "in time"), job.SetResult("in time"))
+	}))
+	require.ErrorIs(t, kept.SetProgress(t.Context(), "late"), queue.ErrLeaseLost)
+	require.ErrorIs(t, kept.SetResult("late"), queue.ErrLeaseLost)
+	job := getJob(t, db, id)
+	assert.Equal(t, []string{`"in time"`, `"in time"`}, []string{string(job.Progress), string(job.Result)})
+}
