@@ -88,7 +88,7 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 	const day = 24 * time.Hour
 	host, _ := os.Hostname() // only a label
 	s.Lease = model.LeaseSpec{
-		Process: storable(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: []string{}, Retention: new(time.Duration),
+		Process: model.StorableText(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: []string{}, Retention: new(time.Duration),
 		Duration: duration("Lease", c.Lease, 15*time.Second, time.Second, day),
 	}
 	if c.Retention != NoRetention {
@@ -110,3 +110,14 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 	}
 	return s
 }
+
+// problems collects errors, so that a user hears of them all at once.
+type problems []error
+
+func (p *problems) add(err error) {
+	if err != nil {
+		*p = append(*p, err)
+	}
+}
+
+func (p *problems) addf(format string, args ...any) { p.add(fmt.Errorf(format, args...)) }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/queue/queue/internal/crash"
 	"github.com/queue/queue/internal/engine"
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
@@ -178,7 +179,7 @@ func prepareMany[T Payload](payloads []T, opts []InsertOption) ([]model.NewJob, 
 	errs := make([]error, len(jobs)/share+1)
 	var g errgroup.Group
 	for n := range errs {
-		g.Go(func() error { errs[n] = isolate(func() error { return part(n * share) }); return nil })
+		g.Go(func() error { errs[n] = crash.Isolate(func() error { return part(n * share) }); return nil })
 	}
 	_ = g.Wait() // errs has them in order, so that the first bad job is the one reported
 	return jobs, cmp.Or(errs...)

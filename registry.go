@@ -11,6 +11,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/queue/queue/internal/crash"
 	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/model"
 )
@@ -129,12 +130,12 @@ func register[T Payload](reg *Registry, hasFunc, inTx bool, fn batchFunc[T], opt
 func newHandler[T Payload](hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
 	h := &handler{typ: reflect.TypeFor[T](), timeout: 30 * time.Minute, inTx: inTx, bind: fn.bind}
 	var p problems
-	p.add(isolate(func() error {
+	p.add(crash.Isolate(func() error {
 		zero, err := lossless.Sample[T]()
 		if err == nil {
 			h.kinds = []string{zero.Kind()}
 			// Options may need a real payload; inserts will check them.
-			_ = isolate(func() error { o, _ := defaultsOf(zero); h.queue = o.queue; return nil })
+			_ = crash.Isolate(func() error { o, _ := defaultsOf(zero); h.queue = o.queue; return nil })
 		}
 		return err
 	}))

@@ -1,6 +1,8 @@
 package model
 
-import "time"
+import (
+	"time"
+)
 
 // Verdict is how an attempt ended. The SQL function _apply_outcomes acts on it.
 type Verdict string
@@ -30,12 +32,6 @@ func (v Verdict) NextState(job *Info, cancelled bool) State {
 		return StateFailed
 	}
 	return StateRetrying
-}
-
-// Failure is why an attempt failed. Its text must be [Storable].
-type Failure struct {
-	Message string `json:"message"`
-	Stack   string `json:"stack,omitzero"`
 }
 
 // Outcome is the end of one attempt.
