@@ -55,7 +55,7 @@ type Job[T Payload] struct {
 }
 
 // SetResult sets a value to store, as JSON, if this attempt completes the job.
-// Read it back with DecodeResult.
+// Read it back with DecodeResult. Once the handler has returned, it returns [ErrLeaseLost].
 func (j *Job[T]) SetResult(result any) error {
 	data, err := encode(result)
 	if err == nil && j.attempt != nil {
@@ -77,7 +77,7 @@ func (j *Job[T]) SetResult(result any) error {
 func (j *Job[T]) SetProgress(ctx context.Context, progress any) error {
 	data, err := encode(progress)
 	if err == nil && j.attempt != nil {
-		err = j.attempt.batch.SetProgress(ctx, j.attempt.job.Attempt, string(data))
+		err = j.attempt.setProgress(ctx, string(data))
 	}
 	if err != nil {
 		return fmt.Errorf("queue: set progress: %w", err)

@@ -56,10 +56,20 @@ type attempt struct {
 	info   *Info // the handler's copy of job.Info
 	result atomic.Pointer[string]
 	err    error // of this job alone, as when its payload does not decode
+	// returned is set once the handler has returned. The batch lasts longer, through
+	// its commit and the middleware.
+	returned atomic.Bool
+}
+
+func (a *attempt) setProgress(ctx context.Context, progress string) error {
+	if a.returned.Load() {
+		return ErrLeaseLost
+	}
+	return a.batch.SetProgress(ctx, a.job.Attempt, progress)
 }
 
 func (a *attempt) setResult(result string) error {
-	if a.batch.Ended() {
+	if a.returned.Load() || a.batch.Ended() {
 		return ErrLeaseLost
 	}
 	a.result.Store(&result)
@@ -108,14 +118,26 @@ func (w *worker) run(h *handler, b *engine.Batch, attempts []attempt) error {
 		}
 		return crash.Recovering(func() error {
 			if !h.inTx {
-				return jobs.call(ctx, nil)
+				return callHandler(ctx, nil, jobs, attempts)
 			}
 			return b.Transact(ctx, func(tx pgx.Tx) ([]model.Outcome, error) {
-				err := jobs.call(ctx, tx)
+				err := callHandler(ctx, tx, jobs, attempts)
 				return completions(attempts), err
 			})
 		})
 	})
+}
+
+// callHandler lets the jobs take a result and progress only while their handler runs.
+func callHandler(ctx context.Context, tx pgx.Tx, jobs typedBatch, attempts []attempt) error {
+	setReturned := func(returned bool) {
+		for i := range attempts {
+			attempts[i].returned.Store(returned)
+		}
+	}
+	setReturned(false) // middleware may call the handler again
+	defer setReturned(true)
+	return jobs.call(ctx, tx)
 }
 
 // batchKey marks a handler's context with its batch.

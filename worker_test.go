@@ -323,12 +323,18 @@ func TestJobIsReadOnlyOnceItsHandlerHasReturned(t *testing.T) {
 	db := queuetest.NewDB(t)
 	id := insertJob(t, db, task{})
 	var kept *queue.Job[task]
+	writeLate := func() {
+		assert.ErrorIs(t, kept.SetProgress(t.Context(), "late"), queue.ErrLeaseLost)
+		assert.ErrorIs(t, kept.SetResult("late"), queue.ErrLeaseLost)
+	}
 	queuetest.WorkAll(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
 		kept = job
 		return errors.Join(job.SetProgress(ctx, "in time"), job.SetResult("in time"))
-	}))
-	require.ErrorIs(t, kept.SetProgress(t.Context(), "late"), queue.ErrLeaseLost)
-	require.ErrorIs(t, kept.SetResult("late"), queue.ErrLeaseLost)
+	}), queue.Config{Middleware: []queue.Middleware{func(ctx context.Context, _ *queue.Info, next func(context.Context) error) error {
+		defer writeLate() // before the attempt has ended
+		return next(ctx)
+	}}})
+	writeLate()
 	job := getJob(t, db, id)
 	assert.Equal(t, []string{`"in time"`, `"in time"`}, []string{string(job.Progress), string(job.Result)})
 }
