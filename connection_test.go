@@ -77,7 +77,28 @@ func TestEncodingThatWouldGarbleTextIsRefused(t *testing.T) {
 	const advice = "add client_encoding=UTF8"
 	db := encodedDB(t, "LATIN1")
 	assert.ErrorContains(t, queue.Migrate(t.Context(), db), advice)
-	require.NoError(t, queue.Migrate(t.Context(), reconfigured(t, db, withUTF8)))
+	utf8 := reconfigured(t, db, withUTF8)
+	require.NoError(t, queue.Migrate(t.Context(), utf8))
+
+	id := insertJob(t, utf8, chore{Name: "café"})
+	errorOf := func(_ any, err error) error { return err }
+	for call, err := range map[string]error{
+		"Insert":     errorOf(queue.Insert(t.Context(), db, chore{Name: "café"})),
+		"Get":        errorOf(queue.Get(t.Context(), db, id)),
+		"GetIDs":     errorOf(queue.GetIDs(t.Context(), db, []int64{id})),
+		"List":       errorOf(queue.List(t.Context(), db, queue.Filter{}, queue.Page{})),
+		"Count":      errorOf(queue.Count(t.Context(), db, queue.Filter{})),
+		"CancelMany": errorOf(queue.CancelMany(t.Context(), db, queue.Filter{Kinds: []string{"chore"}})),
+		"Wait":       errorOf(queue.NewWaiter(db).Wait(t.Context(), 404)),
+		"Stats":      errorOf(queue.Stats(t.Context(), db)),
+		"Pools":      errorOf(queue.Pools(t.Context(), db)),
+		"Throughput": errorOf(queue.Throughput(t.Context(), db, time.Hour, time.Minute)),
+		"Failures":   errorOf(queue.Failures(t.Context(), db)),
+		"Diagnose":   errorOf(queue.Diagnose(t.Context(), db)),
+	} {
+		assert.ErrorContains(t, err, advice, call)
+	}
+	assert.Equal(t, []int{1, 1}, []int{countJobs(t, utf8), countJobs(t, utf8, queue.StateReady)}, "nothing was changed")
 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
@@ -146,4 +167,26 @@ func TestDateStyleChangesNoTime(t *testing.T) {
 	for range 2 {
 		assert.Equal(t, due, receive(t, seen).UTC())
 	}
+}
+
+func TestInSchemaInsideAnotherDBTypeIsRefused(t *testing.T) {
+	t.Parallel()
+	const advice = "apply InSchema last"
+	db := queuetest.NewDB(t)
+	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, "other")))
+	hidden := ownDB{queue.InSchema(db, "other")}
+
+	_, err := queue.Insert(t.Context(), hidden, task{})
+	require.ErrorContains(t, err, advice)
+	_, err = queue.InsertMany(t.Context(), ownDB{queue.InSchema(beginTx(t, db), "other")}, []queue.Payload{chore{}, queue.With(task{}, queue.Unique("k"))})
+	require.ErrorContains(t, err, advice)
+	require.ErrorContains(t, queue.Pause(t.Context(), hidden, "default"), advice)
+	require.ErrorContains(t, queue.DeleteSchedule(t.Context(), hidden, "nightly"), advice)
+	require.ErrorContains(t, queue.Migrate(t.Context(), hidden), advice)
+	assert.Empty(t, statsByName(t, db))
+
+	assert.Equal(t, 1, scalar[int](t, hidden, `select 1`), "the application's own statements pass")
+	insertJob(t, queue.InSchema(hidden, "other"), task{})
+	insertJob(t, queue.InSchema(ownDB{db}, "other"), task{})
+	assert.Equal(t, 2, countJobs(t, queue.InSchema(db, "other")))
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -23,8 +24,6 @@ type DB interface {
 
 // InSchema directs calls to the named schema. Without it they go to the pool's
 // schema when given a handler's context, and otherwise to "queue".
-//
-// Pass its result as it is: inside a DB type of your own, it cannot be seen.
 func InSchema(db DB, name string) DB {
 	if inner, ok := db.(schemaDB); ok {
 		db = inner.DB
@@ -35,6 +34,24 @@ func InSchema(db DB, name string) DB {
 type schemaDB struct {
 	DB
 	name string
+}
+
+func (d schemaDB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return d.checked(ctx).Exec(ctx, sql, args...)
+}
+
+func (d schemaDB) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return d.checked(ctx).QueryRow(ctx, sql, args...)
+}
+
+// checked refuses the library's statements for another schema. They can arrive here only
+// when a DB type of the caller's wraps this one, which hides it from resolve.
+func (d schemaDB) checked(ctx context.Context) DB {
+	if target, ok := store.SchemaOfStatement(ctx); ok && target != cmp.Or(d.name, "queue") {
+		return store.Unusable{Err: fmt.Errorf("the call is for schema %q, but its DB wraps the result of InSchema(db, %q); "+
+			"apply InSchema last, around your own DB type", target, d.name)}
+	}
+	return d.DB
 }
 
 // schemaKey marks a handler's context with the name of its pool's schema.

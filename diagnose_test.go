@@ -161,6 +161,78 @@ func TestExplainAJobThatOnlyWaitsItsTurn(t *testing.T) {
 	require.ErrorIs(t, err, queue.ErrNotFound)
 }
 
+func TestDiagnoseAQueueThatOnlyPullsWork(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	insertJob(t, db, task{})
+	queuetest.WorkAll(t, db, tasks(succeed))
+	ids := insertTasks(t, db, 2)
+	assert.Equal(t, []string{"no_pool"}, codesOf(t, diagnose(t, db)), "a pool that has stopped does not count")
+
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+	require.NoError(t, err)
+	assert.Empty(t, diagnose(t, db))
+	assert.Contains(t, findingOf(t, explainJob(t, db, ids[1]), "next").Problem, "Dequeue")
+
+	insertJob(t, db, chore{})
+	found := diagnose(t, db)
+	require.Equal(t, []string{"unhandled_kind"}, codesOf(t, found))
+	assert.Equal(t, "chore", found[0].Kind)
+
+	execSQL(t, db, `update queue.tally set minute = minute - interval '61 minutes'`)
+	assert.Equal(t, []string{"no_pool"}, codesOf(t, diagnose(t, db)), "the pulls have stopped")
+}
+
+func TestDiagnoseAPoolThatIsShortOfConnections(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), newGate()
+	reg := queue.NewRegistry()
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[task]) error { return g.handle(ctx, job) })
+	queue.Register(reg, func(context.Context, *queue.Job[chore]) error { return nil })
+	startPool(t, reconfigured(t, db, func(cfg *pgxpool.Config) { cfg.MaxConns = 4 }), reg, queue.Config{Queues: workers(50)})
+	ids := insertTasks(t, db, 10)
+
+	var found []queue.Finding
+	eventually(t, "the pool reports its shortage", func() bool {
+		found = diagnose(t, db)
+		return len(found) > 0
+	})
+	require.Equal(t, []string{"connections"}, codesOf(t, found))
+	assert.Equal(t, []any{"default", "task", false}, []any{found[0].Queue, found[0].Kind, found[0].Urgent})
+	assert.Contains(t, found[0].Problem, "MaxConns is 4")
+	assert.Equal(t, found, explainJob(t, db, ids[9]))
+
+	tx := beginTx(t, db) // so that the pool cannot see the jobs
+	assert.Equal(t, []string{"next"}, codesOf(t, explainJob(t, tx, insertJob(t, tx, chore{}))), "a plain handler needs no connection")
+	assert.Equal(t, []string{"not_due"}, codesOf(t, explainJob(t, tx, insertJob(t, tx, task{}, queue.Delay(time.Hour)))))
+	execSQL(t, tx, `update queue.connection_shortage set until = now()`)
+	assert.Empty(t, diagnose(t, tx), "the report has expired")
+	require.NoError(t, tx.Rollback(t.Context()))
+
+	close(g.open)
+	awaitCount(t, db, queue.StateCompleted, len(ids))
+	assert.Empty(t, diagnose(t, db))
+}
+
+func TestExplainAJobThatWaitsForItsKey(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), newGate()
+	defer close(g.open)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Concurrency: 1}))
+	startPool(t, db, tasks(g.handle), queue.Config{})
+	first := awaitState(t, db, insertJob(t, db, task{1}, queue.Debounce("k", 0)), queue.StateRunning)
+	second := insertJob(t, db, task{2}, queue.Debounce("k", 0))
+
+	found := explainJob(t, db, second)
+	require.Equal(t, []string{"held_key"}, codesOf(t, found))
+	assert.Equal(t, first.ID, found[0].JobID)
+	assert.Empty(t, diagnose(t, db), "it is not the limit that holds the job back")
+
+	assert.EqualValues(t, 1, statsByName(t, db)["default"].Counts[queue.StateReady])
+	assert.Equal(t, 1, countJobs(t, db, queue.StateReady))
+	assert.Equal(t, []int64{second}, listAllIDs(t, db, queue.Filter{States: []queue.State{queue.StateReady}}))
+}
+
 // It has a server of its own, since roles, slots and transaction ids belong to the whole server.
 func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	t.Parallel()
@@ -199,6 +271,8 @@ func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, standby.Close()) })
 	replica := connect(standby.URL())
+	_, err = queue.NewWaiter(ownDB{replica}).Wait(t.Context(), 404)
+	require.ErrorIs(t, err, queue.ErrNotFound, "a Waiter can tell on a standby that it is in no transaction")
 	snapshot(replica)
 	eventually(t, "the standby reports its snapshot", func() bool {
 		return scalar[bool](t, db, `select exists (select from pg_stat_replication where backend_xmin is not null)`)

@@ -16,27 +16,40 @@ import (
 
 func TestListingWithADeeplyNestedJobCanBeReadBack(t *testing.T) {
 	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := insertJob(t, db, task{})
+	require.NoError(t, queue.Cancel(t.Context(), db, id))
 	for depth, asString := range map[int]bool{9000: false, 9001: true, 10_000: true, 10_001: true} {
 		stored := testdb.NestedJSON(depth)
-		raw := json.RawMessage(stored)
-		info := queue.Info{RawPayload: raw, Progress: raw, Result: raw}
-		for _, v := range []any{info, &info, &queue.Job[task]{Info: info}} {
-			_, err := json.Marshal(v)
-			require.NoError(t, err, "%T at depth %d", v, depth)
-		}
-		data, err := json.Marshal(queue.Listing{Jobs: []*queue.Info{&info}})
-		require.NoError(t, err)
-		assert.Equal(t, stored, string(info.RawPayload), "encoding leaves the job alone")
+		testdb.OverwritePayload(t, db, id, stored)
+		execSQL(t, db, `update queue.done set result = $1`, stored)
+		execSQL(t, db, `insert into queue.job_detail (id, progress) values ($1, $2) on conflict (id) do update set progress = $2`, id, stored)
 
+		listing, err := queue.List(t.Context(), db, queue.Filter{}, queue.Page{})
+		require.NoError(t, err)
+		data, err := json.Marshal(listing)
+		require.NoError(t, err, "at depth %d", depth)
 		var back queue.Listing
 		require.NoError(t, json.Unmarshal(data, &back))
 		if asString {
 			stored = strconv.Quote(stored)
 		}
-		for _, got := range []json.RawMessage{back.Jobs[0].RawPayload, back.Jobs[0].Progress, back.Jobs[0].Result} {
-			assert.Equal(t, stored, string(got))
+		for _, job := range []*queue.Info{getJob(t, db, id), back.Jobs[0]} {
+			for _, got := range []json.RawMessage{job.RawPayload, job.Progress, job.Result} {
+				assert.Equal(t, stored, string(got))
+			}
 		}
 	}
+}
+
+func TestStructThatEmbedsInfoEncodesItsOwnFields(t *testing.T) {
+	t.Parallel()
+	data, err := json.Marshal(struct {
+		queue.Info
+		Owner string `json:"owner"`
+	}{queue.Info{ID: 3}, "ada"})
+	require.NoError(t, err)
+	assert.Regexp(t, `^\{"id":3,.*"owner":"ada"}$`, string(data))
 }
 
 func TestJobEncodesItsInfoAndItsPayload(t *testing.T) {

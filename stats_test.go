@@ -271,9 +271,30 @@ func TestFailureGroupsMatchTheirFilters(t *testing.T) {
 	assert.EqualValues(t, 3, n, "neither the later failure nor the unfinished job")
 }
 
+func TestFilterValuesAreOnlyData(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	for _, name := range []string{`it's`, `a\b"c`, `{x,y}`, `NULL`, `$1 %s @.`, `') or true --`} {
+		id := insertJob(t, db, task{}, queue.OnQueue(name), queue.Group(name))
+		filter := queue.Filter{Queues: []string{name}, Groups: []string{name}, CreatedBefore: time.Date(20_000, 1, 1, 0, 0, 0, 0, time.UTC)}
+		assert.Equal(t, []int64{id}, listAllIDs(t, db, filter), name)
+		n, err := queue.CancelMany(t.Context(), db, filter)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, n, name)
+	}
+}
+
+func TestCountReadsOnlyTheTablesThatCanMatch(t *testing.T) {
+	t.Parallel()
+	tx := beginTx(t, reconfigured(t, queuetest.NewDB(t), func(*pgxpool.Config) {})) // a new session, which has read nothing yet
+	countJobs(t, tx, queue.StateFailed, queue.StateRunning)
+	assert.Equal(t, []string{"failed", "running"}, scalar[[]string](t, tx,
+		`select array(select relname::text from pg_stat_xact_user_tables where seq_scan + idx_scan > 0 order by 1)`))
+}
+
 func TestInspectionWorksThroughAnyHandle(t *testing.T) {
 	t.Parallel()
-	const schema = `Odd "one" @.$`
+	const schema = `Odd "one's" %s @.$`
 	db := emptyDB(t)
 	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, schema)))
 	ids := insertTasks(t, queue.InSchema(db, schema), 2)

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +13,10 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
-const waiterInterval = 50 * time.Millisecond
+const (
+	waiterInterval = 50 * time.Millisecond
+	waiterTimeout  = 10 * time.Second // for one query
+)
 
 // Waiter waits for jobs to finish, in whatever process they run. Share one: its
 // callers take turns to ask about all of their jobs in one query, every 50 ms, so
@@ -32,7 +36,7 @@ type watch struct {
 	callers int
 }
 
-// NewWaiter returns a waiter that uses db, which should not be a transaction.
+// NewWaiter returns a waiter that uses db. If db is in a transaction, Wait returns an error.
 func NewWaiter(db DB) *Waiter {
 	return &Waiter{db: db, turn: make(chan struct{}, 1), waiting: map[store.Schema]map[int64]*watch{}}
 }
@@ -56,6 +60,7 @@ func (w *Waiter) Wait(ctx context.Context, id int64) (*Info, error) {
 
 // await returns once the job has been seen finished or gone.
 func (w *Waiter) await(ctx context.Context, s store.Schema, db store.DB, watch *watch) error {
+	checked := false // that db is not in a transaction; like a poll, that needs the turn
 	for {
 		select {
 		case <-watch.ended:
@@ -64,7 +69,13 @@ func (w *Waiter) await(ctx context.Context, s store.Schema, db store.DB, watch *
 			return ctx.Err()
 		case w.turn <- struct{}{}:
 		}
-		err := w.poll(ctx, s, db)
+		var err error
+		if !checked {
+			err = refuseTransaction(ctx, db)
+		}
+		if checked = err == nil; checked {
+			err = w.poll(ctx, s, db)
+		}
 		if err == nil || ctx.Err() != nil || conn.IsOutage(err) {
 			err = nil
 			select {
@@ -80,12 +91,23 @@ func (w *Waiter) await(ctx context.Context, s store.Schema, db store.DB, watch *
 	}
 }
 
+func refuseTransaction(ctx context.Context, db store.DB) error {
+	ctx, cancel := context.WithTimeout(ctx, waiterTimeout)
+	defer cancel()
+	open, err := store.InTransaction(ctx, db)
+	if open {
+		return errors.New("a Waiter cannot use a transaction: a job inserted in it cannot run until it commits, " +
+			"and its snapshot may never show a job finish; commit first, and give NewWaiter the connection pool")
+	}
+	return err
+}
+
 func (w *Waiter) poll(ctx context.Context, s store.Schema, db store.DB) error {
 	w.mu.Lock()
 	ids := slices.Collect(maps.Keys(w.waiting[s]))
 	w.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, waiterTimeout)
 	defer cancel()
 	ended, err := s.Ended(ctx, db, ids)
 	w.mu.Lock()

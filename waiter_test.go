@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -68,6 +69,34 @@ func TestWaitEndsInEveryWay(t *testing.T) {
 	t.Log("returned after", time.Since(job.FinishedAt))
 	assert.Equal(t, queue.StateFailed, job.State)
 	require.ErrorContains(t, job.DecodeResult(new(string)), "no result")
+}
+
+// ownDB is a DB type of an application's, which hides what it wraps.
+type ownDB struct{ queue.DB }
+
+func TestWaiterRefusesATransaction(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := insertJob(t, db, task{})
+	require.NoError(t, queue.Cancel(t.Context(), db, id))
+	std := stdlib.OpenDBFromPool(db)
+	defer std.Close()
+	stdTx, err := std.BeginTx(t.Context(), nil)
+	require.NoError(t, err)
+	tx := beginTx(t, db)
+
+	for _, handle := range []queue.DB{tx, tx.Conn(), queue.InSchema(tx, "queue"), ownDB{tx}, queue.SQL(stdTx)} {
+		_, err := queue.NewWaiter(handle).Wait(t.Context(), id)
+		require.ErrorContains(t, err, "cannot use a transaction", "%T", handle)
+	}
+	require.NoError(t, stdTx.Commit())
+	require.NoError(t, tx.Commit(t.Context()), "the refusal leaves the transaction usable")
+
+	for _, handle := range []queue.DB{ownDB{db}, queue.SQL(std)} {
+		job, err := queue.NewWaiter(handle).Wait(t.Context(), id)
+		require.NoError(t, err, "%T", handle)
+		assert.Equal(t, queue.StateCancelled, job.State)
+	}
 }
 
 func TestProgressIsTheNextAttemptsCheckpoint(t *testing.T) {

@@ -61,25 +61,31 @@ func init() {
 // largeInstallation writes rows directly, since working this many jobs takes minutes.
 func largeInstallation(ctx context.Context, t *trial) error {
 	return t.exec(ctx, fmt.Sprintf(`
-		insert into queue.job (run_at, created_at, max_attempts, priority, queue, kind, payload)
-		select now(), now(), 25, 0, 'small', 'foreign', %[1]s from generate_series(1, 3);
+		create function pg_temp.add_jobs(queues text[], kind text, n integer) returns table (id bigint, queue text, kind text)
+		language sql as $$
+			insert into queue.job (created_at, max_attempts, priority, queue, kind, payload)
+			select now(), 25, 0, queues[1 + i %% cardinality(queues)], kind, %[1]s from generate_series(1, n) i
+			returning id, queue, kind
+		$$;
 
-		insert into queue.job (run_at, created_at, changed_at, attempt, max_attempts, priority, state, queue, kind, payload, errors)
-		select now(), now(), now(), 1, 1, 0, 'failed', 'mail', 'foreign', %[1]s,
-		       jsonb_build_array(jsonb_build_object('attempt', 1, 'at', now(), 'message', 'smtp: status ' || 500 + n %% 30))
-		from generate_series(1, %[2]d) n;
+		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+		select id, now(), length(%[1]s), 0, false, queue, kind from pg_temp.add_jobs('{small}', 'foreign', 3);
 
-		insert into queue.history (id, run_at, created_at, started_at, finished_at, keep_until, attempt, max_attempts, snoozes,
-		                           priority, debounced, state, queue, kind, payload)
-		select nextval('queue.job_id'), now(), now(), now(), now(), now() + interval '1 day' + n * interval '1 ms', 1, 25, 0,
-		       0, false, 'completed', (array['default', 'mail', 'media'])[1 + n %% 3], 'foreign', %[1]s
-		from generate_series(1, %[3]d) n;
+		insert into queue.failed (id, run_at, started_at, finished_at, attempt, queue)
+		select id, now(), now(), now(), 25, queue from pg_temp.add_jobs('{mail}', 'foreign', %[2]d);
+		insert into queue.job_detail (id, errors)
+		select id, jsonb_build_array(jsonb_build_object('attempt', 25, 'at', now(), 'message', 'smtp: status ' || 500 + id %% 30))
+		from queue.failed;
 
-		insert into queue.job (run_at, created_at, max_attempts, priority, queue, kind, payload)
-		select now(), now(), 25, 0, 'default', 'noop', %[1]s from generate_series(1, %[4]d);
+		insert into queue.done (id, run_at, started_at, finished_at, attempt, cancelled, queue)
+		select id, now(), now(), now(), 1, false, queue from pg_temp.add_jobs('{default,mail,media}', 'foreign', %[3]d);
+		insert into queue.done_log (finished_at, queue, ids) select now(), queue, array_agg(id) from queue.done group by queue, id / 300;
 
-		insert into queue.job (run_at, created_at, max_attempts, priority, queue, kind, payload)
-		select now() + n %% 2 * interval '1 day', now(), 25, 0, 'media', 'foreign', %[1]s from generate_series(1, %[5]d) n;
+		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+		select id, now(), length(%[1]s), 0, false, queue, kind from pg_temp.add_jobs('{default}', 'noop', %[4]d);
+
+		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+		select id, now() + id %% 2 * interval '1 day', length(%[1]s), 0, false, queue, kind from pg_temp.add_jobs('{media}', 'foreign', %[5]d);
 
 		insert into queue.tally
 		select date_trunc('minute', now()) - n * interval '1 minute', name, lease, 1000, 3

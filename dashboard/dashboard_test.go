@@ -81,8 +81,12 @@ func TestStoredTextIsShownAsText(t *testing.T) {
 	s.insert(email{To: hostile, Fail: hostile}, queue.OnQueue(hostile), queue.Group(hostile))
 	s.insert(queue.Raw(hostile, payload), queue.OnQueue(hostile))
 	s.work()
-	s.exec(`update queue.job set payload = to_json($1::text), progress = to_json($1::text), result = to_json($1::text),
-		metadata = jsonb_build_object($1::text, $1::text), errors = jsonb_set(errors, '{0,stack}', to_jsonb($1::text))`, hostile)
+	s.exec(`update queue.job set payload = to_json($1::text), metadata = jsonb_build_object($1::text, $1::text)`, hostile)
+	s.exec(`insert into queue.job_detail as d (id, progress) select id, to_json($1::text) from queue.job
+		on conflict (id) do update set progress = excluded.progress, errors = jsonb_set(d.errors, '{0,stack}', to_jsonb($1::text))`, hostile)
+	done := s.insert(email{})
+	require.NoError(t, queue.Cancel(t.Context(), s.db, done))
+	s.exec(`update queue.done set result = to_json($1::text)`, hostile)
 	require.NoError(t, queue.SetSchedule(t.Context(), s.db, queue.Schedule{Name: hostile, Cron: "@yearly", Payload: queue.Raw(hostile, payload)}))
 	s.runPool(registry(), queue.Config{Queues: map[string]int{hostile: 1}})
 
@@ -90,6 +94,7 @@ func TestStoredTextIsShownAsText(t *testing.T) {
 	for _, query := range []string{
 		"", "?queue=" + escaped, "?page=jobs", "?page=jobs&kind=" + escaped, "?page=job&id=1", "?page=job&id=2", "?page=failures",
 		"?page=pools", "?page=schedules", "?page=confirm&action=delete&id=2", "?page=confirm&action=delete&group=" + escaped,
+		fmt.Sprint("?page=job&id=", done),
 	} {
 		p := s.get(query)
 		assert.Contains(t, p.text(), hostile, query)

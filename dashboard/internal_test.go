@@ -65,8 +65,12 @@ func TestLargeTablesSayWhatWasNotRead(t *testing.T) {
 	db := queuetest.NewDB(t)
 	_, err := queue.Insert(t.Context(), db, queue.Raw("rare", []byte("{}")))
 	require.NoError(t, err)
-	_, err = db.Exec(t.Context(), `insert into queue.job (run_at, created_at, max_attempts, priority, queue, kind, payload)
-		select now(), now(), 25, 0, 'default', 'common', rpad('{}', 300) from generate_series(1, 60000)`)
+	_, err = db.Exec(t.Context(), `
+		alter table queue.waiting set (fillfactor = 10); -- which makes it too large to be read whole
+		with j as (
+			insert into queue.job (created_at, max_attempts, priority, queue, kind, payload)
+			select now(), 25, 0, 'default', 'common', '{}' from generate_series(1, 60000) returning *)
+		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind) select id, now(), 2, priority, false, queue, kind from j`)
 	require.NoError(t, err)
 	d := &dashboard{Config: Config{Logger: slog.Default()}, db: db, reads: newReads(db)}
 	d.templates, err = parseTemplates(d.now)
@@ -78,8 +82,8 @@ func TestLargeTablesSayWhatWasNotRead(t *testing.T) {
 	}
 
 	assert.Regexp(t, `(?s)An estimate, from a sample">~\d\dk<.*~ marks an estimate`, get(""))
-	assert.Regexp(t, `(?s)No match so far.*Searched back to job 10001.*before=10001.*Keep searching`, get("?page=jobs&kind=rare"))
-	assert.Contains(t, get("?page=jobs&kind=rare&before=10001"), "#1<")
+	assert.Regexp(t, `(?s)No match so far.*Searched back to job 10002.*before=10002.*Keep searching`, get("?page=jobs&kind=rare"))
+	assert.Contains(t, get("?page=jobs&kind=rare&before=10002"), "#1<")
 	assert.Regexp(t, `(?s)Delete ~\d\dk jobs\?.*the number is an estimate`, get("?page=confirm&action=delete&state=ready"))
 	assert.Regexp(t, `Delete up to ~\d\dk jobs\?`, get("?page=confirm&action=delete&kind=rare"))
 }

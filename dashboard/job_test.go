@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,5 +17,5 @@ func TestDeeplyNestedJobBreaksNoPage(t *testing.T) {
 
 	assert.Contains(t, s.get("?page=jobs"), deep[:100])
 	assert.Contains(t, s.get(fmt.Sprint("?page=job&id=", id)), deep)
-	assert.Equal(t, page(deep), s.get(fmt.Sprint("?download=payload&id=", id)))
+	assert.Equal(t, page(strconv.Quote(deep)), s.get(fmt.Sprint("?download=payload&id=", id)))
 }

@@ -72,10 +72,11 @@ func (s *site) stage() (failed, waiting int64) {
 		       size * random() * 0.006 + case when name = 'webhooks' then 70 * exp(-least((n - 19) ^ 2 / 22, 50)) else 0 end
 		from generate_series(0, 65) n, (values ('default', 420), ('mail', 900), ('media', 35), ('webhooks', 610)) q(name, size)`)
 	if *screenshots != "" { // a history to go with those charts, which no assertion needs
-		s.exec(`insert into queue.history (id, run_at, created_at, started_at, finished_at, keep_until, attempt, max_attempts, snoozes,
-				priority, debounced, state, queue, kind, payload)
-			select nextval('queue.job_id'), now(), now(), now(), now(), now() + '1 day', 1, 25, 0, 0, false, 'completed', queue, 'email', '{}'
-			from queue.tally, generate_series(1, completed) where writer = 0 order by minute`)
+		s.exec(`with j as (
+				insert into queue.job (created_at, max_attempts, priority, queue, kind, payload)
+				select now(), 25, 0, queue, 'email', '{}' from queue.tally, generate_series(1, completed) where writer = 0 order by minute
+				returning id, queue)
+			insert into queue.done (id, run_at, started_at, finished_at, attempt, cancelled, queue) select id, now(), now(), now(), 1, false, queue from j`)
 	}
 	s.exec(`update queue.lease set process = case when queues ? 'media' then 'media-7c9d4:1' else 'worker-5f8b2:1' end`)
 	return failed, waiting

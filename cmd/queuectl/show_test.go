@@ -29,7 +29,7 @@ func TestDeeplyNestedJobBreaksNoCommand(t *testing.T) {
 	job := decoded[shown](c, "jobs", "show", arg)
 	assert.Equal(t, strconv.Quote(deep), string(job.RawPayload))
 	assert.NotEmpty(t, job.Waiting)
-	assert.Contains(t, c.ok("jobs", "show", arg), "20,002 bytes in all")
+	assert.Contains(t, c.ok("jobs", "show", arg), "20,004 bytes in all")
 
 	// Indented, these 8 kB would be 32 MB.
 	testdb.OverwritePayload(t, c.db, id, testdb.NestedJSON(4000))

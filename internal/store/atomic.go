@@ -17,7 +17,7 @@ const undoTimeout = 10 * time.Second
 // in a transaction they join it, and only the caller ends that transaction.
 // Otherwise they run in a new one at READ COMMITTED.
 func atomically(ctx context.Context, db DB, fn func(DB) error) error {
-	open, err := inTransaction(ctx, db)
+	open, err := InTransaction(ctx, db)
 	if err != nil {
 		return err
 	}
@@ -27,8 +27,8 @@ func atomically(ctx context.Context, db DB, fn func(DB) error) error {
 	return withNewTransaction(ctx, db, fn)
 }
 
-// inTransaction reports whether the statements sent through db share a transaction.
-func inTransaction(ctx context.Context, db DB) (bool, error) {
+// InTransaction reports whether the statements sent through db share a transaction.
+func InTransaction(ctx context.Context, db DB) (bool, error) {
 	const idle = 'I'
 	switch db := db.(type) {
 	case pgx.Tx:
@@ -40,17 +40,22 @@ func inTransaction(ctx context.Context, db DB) (bool, error) {
 	case *pgxpool.Conn:
 		return db.Conn().PgConn().TxStatus() != idle, nil
 	case Std:
-		if _, ok := db.Handle.(*sql.Tx); ok {
+		switch db.Handle.(type) {
+		case *sql.Tx:
 			return true, nil
+		case *sql.DB:
+			return false, nil
 		}
 	}
 	// Any other type says nothing: the caller may have sent BEGIN on a *sql.Conn,
 	// and a wrapper around a pool may take a transaction from the context. So ask
 	// the server twice for the transaction's id. Unlike trying a savepoint, this
-	// raises no error outside a transaction.
+	// raises no error outside a transaction. A standby gives out no ids, so there
+	// the time at which the transaction began stands in.
+	const identify = "select case when pg_is_in_recovery() then now()::text else pg_current_xact_id()::text end"
 	var ids [2]string
 	for i := range ids {
-		if err := db.QueryRow(ctx, "select pg_current_xact_id()::text").Scan(&ids[i]); err != nil {
+		if err := db.QueryRow(ctx, identify).Scan(&ids[i]); err != nil {
 			return false, err
 		}
 	}

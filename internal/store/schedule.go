@@ -22,7 +22,7 @@ func (s Schema) SetSchedule(ctx context.Context, db DB, sc model.Schedule, lease
 
 // DeleteSchedule deletes a schedule unless a live pool declares it.
 func (s Schema) DeleteSchedule(ctx context.Context, db DB, name string) (deleted, existed bool, err error) {
-	err = db.QueryRow(ctx, s.sql(`select deleted, existed from @._delete_schedule($1) where @._require_utf8()`), name).Scan(&deleted, &existed)
+	err = db.QueryRow(s.mark(ctx), s.sql(`select deleted, existed from @._delete_schedule($1) where @._require_utf8()`), name).Scan(&deleted, &existed)
 	return deleted, existed, s.explain(err)
 }
 

@@ -72,15 +72,29 @@ func (s Schema) sql(statement string) string {
 	return strings.ReplaceAll(statement, "@.", s.ident+".")
 }
 
+type statementSchemaKey struct{}
+
+// mark makes the context of one statement say which schema the statement is for.
+func (s Schema) mark(ctx context.Context) context.Context {
+	return context.WithValue(ctx, statementSchemaKey{}, s.Name)
+}
+
+// SchemaOfStatement lets a DB tell from its context which schema a statement is for.
+// It reports false for a statement that is not one of this package's.
+func SchemaOfStatement(ctx context.Context) (name string, ok bool) {
+	name, ok = ctx.Value(statementSchemaKey{}).(string)
+	return name, ok
+}
+
 func (s Schema) exec(ctx context.Context, db DB, statement string, args ...any) error {
-	_, err := db.Exec(ctx, s.sql(statement), args...)
+	_, err := db.Exec(s.mark(ctx), s.sql(statement), args...)
 	return s.explain(err)
 }
 
 // value runs a statement that yields one value.
 func value[T any](ctx context.Context, s Schema, db DB, statement string, args ...any) (T, error) {
 	var v T
-	err := db.QueryRow(ctx, s.sql(statement), args...).Scan(&v)
+	err := db.QueryRow(s.mark(ctx), s.sql(statement), args...).Scan(&v)
 	return v, s.explain(err)
 }
 

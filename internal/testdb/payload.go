@@ -10,7 +10,7 @@ import (
 // NestedJSON returns arrays nested to the given depth.
 func NestedJSON(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 
-// OverwritePayload gives a waiting job a payload that inserts refuse, as an earlier
+// OverwritePayload gives a job a payload that inserts refuse, as an earlier
 // release may have stored it. No public call can do that, so it writes to the table.
 func OverwritePayload(t testing.TB, db *pgxpool.Pool, id int64, payload string) {
 	t.Helper()
