@@ -13,9 +13,13 @@ import (
 func (a *app) migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate", Short: "Create the schema or bring it up to date", Args: cobra.NoArgs,
-		Example: "  queuectl migrate\n  queuectl migrate --sql | psql --single-transaction -v ON_ERROR_STOP=1",
+		Long: `Create the schema or bring it up to date, in one transaction.
+
+The upgrade from version 1 copies every job, and inserts wait until it has finished.
+Programs built for version 1 cannot use the schema afterwards.`,
+		Example: "  queuectl migrate\n  queuectl migrate --sql --from 1 | psql -v ON_ERROR_STOP=1",
 	}
-	printOnly := cmd.Flags().Bool("sql", false, "print the SQL, to run in one transaction, without connecting")
+	printOnly := cmd.Flags().Bool("sql", false, "print the SQL, which is one statement, without connecting")
 	from := cmd.Flags().Int("from", 0, "with --sql, the `version` that the schema is at; 0 is a new one")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {

@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -32,4 +35,26 @@ func TestPrintedSQLMigrates(t *testing.T) {
 	_, err := c.db.Exec(t.Context(), sql)
 	require.NoError(t, err)
 	assert.Equal(t, "Inserted job 1.\n", c.piping(goodLine).ok("jobs", "insert", "--schema", "other"))
+}
+
+func TestMigrateUpgradesVersion1(t *testing.T) {
+	t.Parallel()
+	dump, err := os.ReadFile("../../testdata/schema_v1.sql")
+	require.NoError(t, err)
+	for _, printed := range []bool{false, true} {
+		c := newCLI(t)
+		conn, err := pgx.Connect(t.Context(), c.url) // the dump changes its session
+		require.NoError(t, err)
+		_, err = conn.Exec(t.Context(), "drop schema queue cascade;"+string(dump))
+		require.NoError(t, errors.Join(err, conn.Close(t.Context())))
+		assert.Contains(t, c.fails(exitSchema, "jobs", "list"), "run queuectl migrate")
+
+		if printed {
+			_, err = c.db.Exec(t.Context(), c.ok("migrate", "--sql", "--from", "1"))
+			require.NoError(t, err)
+		} else {
+			c.ok("migrate")
+		}
+		assert.Contains(t, c.ok("jobs", "show", "3"), "kaboom")
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/store"
 )
 
 // lease is a pool's right to the jobs that it has claimed. One heartbeat covers them all,
@@ -77,6 +78,9 @@ func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 	}
 	switch {
 	case err != nil:
+		if errors.Is(err, store.ErrVersion) && l.isLeftBehind(ctx) {
+			leftBehind()
+		}
 		return err
 	case !reply.Alive:
 		l.rt.Log.Warn("queue: this pool was taken for dead and its jobs were given to others; joining again")
@@ -89,6 +93,17 @@ func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 	l.renewed(id, sent)
 	l.rt.inFlight.cancel(reply.Cancelled)
 	return nil
+}
+
+// isLeftBehind reads the schema's version. That is the only way to tell, once a migration
+// has removed the routine that heartbeats call.
+func (l *lease) isLeftBehind(ctx context.Context) bool {
+	var in store.Installed
+	err := l.rt.conns.Do(ctx, l.rt.conns.ShortTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+		in, err = l.rt.Schema.Installed(ctx, db)
+		return err
+	})
+	return err == nil && in.Oldest > store.Version
 }
 
 func (l *lease) join(ctx context.Context) error {

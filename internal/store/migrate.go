@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // ErrVersion marks a schema that this library cannot work with.
@@ -53,7 +55,7 @@ func (s Schema) Check(ctx context.Context, db DB) error {
 	case in.Version < Version:
 		return fmt.Errorf("%w: schema %q is at version %d and this library needs %d; run queue.Migrate",
 			ErrVersion, s.Name, in.Version, Version)
-	case in.Revision < Revision:
+	case in.Version == Version && in.Revision < Revision:
 		return fmt.Errorf("%w: the functions of schema %q are at revision %d and this library needs %d; run queue.Migrate",
 			ErrVersion, s.Name, in.Revision, Revision)
 	}
@@ -80,6 +82,11 @@ func (s Schema) Migrate(ctx context.Context, db DB, r Release) error {
 			if err == nil {
 				_, err = tx.Exec(ctx, script)
 			}
+			// Only the detail names the user's object that is in the way.
+			var failure *pgconn.PgError
+			if errors.As(err, &failure) && failure.Detail != "" {
+				err = fmt.Errorf("%w: %s", err, failure.Detail)
+			}
 			return err
 		})
 	})
@@ -95,18 +102,26 @@ func (s Schema) outdated(ctx context.Context, db DB, r Release) (version int, ou
 
 // withoutTimeouts runs fn free of the database's default timeouts, and then puts them
 // back, because the transaction may be the caller's. If fn fails, the rollback does that.
+//
+// With no timeout, the server would go on waiting and holding locks for a client that has
+// died. So it is told to check the connection, where its operating system can.
 func (s Schema) withoutTimeouts(ctx context.Context, tx DB, fn func() error) error {
 	saved, err := value[string](ctx, s, tx, `
 		select json_object_agg(name, setting)::text from pg_settings
-		where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout')`)
+		where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'client_connection_check_interval')`)
 	if err != nil {
 		return err
 	}
 	if err := s.exec(ctx, tx, `select set_config(key, '0', true) from json_each_text($1::text::json) where value <> '0'`, saved); err != nil {
 		return err
 	}
+	if err := s.exec(ctx, tx, `do $$ begin
+		perform set_config('client_connection_check_interval', '1s', true);
+		exception when invalid_parameter_value then null; end $$`); err != nil {
+		return err
+	}
 	if err := fn(); err != nil {
 		return err
 	}
-	return s.exec(ctx, tx, `select set_config(key, value, true) from json_each_text($1::text::json) where value <> '0'`, saved)
+	return s.exec(ctx, tx, `select set_config(key, value, true) from json_each_text($1::text::json)`, saved)
 }

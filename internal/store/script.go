@@ -4,7 +4,9 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
+	"text/template"
 )
 
 const (
@@ -29,39 +31,14 @@ var Current = Release{files, Version, Revision}
 // migrationLockClass is the second part of the advisory lock that migrations hold.
 const migrationLockClass = -1
 
-// scriptFrame makes a release's SQL one statement, which every driver can send.
+// scriptFrame makes a release's SQL one statement, which every driver can send. It takes
+// the locks, and gives what the SQL creates the owner and the grants of what was there.
 //
-// While DDL waits for a lock, it blocks everyone who comes after it. So it waits only
-// briefly, and if that fails the block rolls back, pauses and tries again.
-const scriptFrame = `do $queue_migration$
-declare
-    caller_search_path  text := current_setting('search_path');
-    caller_lock_timeout text := current_setting('lock_timeout');
-begin
-    perform set_config('lock_timeout', '0', true), pg_advisory_xact_lock(%[1]d, %[2]d);
-    if not exists (select from pg_namespace where nspname = %[3]s) then -- IF NOT EXISTS would need rights on the database
-        create schema %[4]s;
-    end if;
-    perform set_config('search_path', quote_ident(%[3]s), true), set_config('lock_timeout', '150ms', true);
-    loop
-        begin
-%[5]s
-            exit;
-        exception when lock_not_available or deadlock_detected then
-            perform pg_sleep(0.3 + random() / 2);
-        end;
-    end loop;
-    perform set_config('search_path', caller_search_path, true), set_config('lock_timeout', caller_lock_timeout, true);
-end
-$queue_migration$;
-`
+//go:embed script.sql
+var scriptFrame string
 
-// requireFreshSnapshots guards a migration that moves rows. At a stricter level it would
-// not see the jobs that committed while it waited for its locks, and would lose them.
-const requireFreshSnapshots = `if current_setting('transaction_isolation') <> 'read committed' then
-    raise exception 'queue: upgrade the schema in a transaction that is READ COMMITTED';
-end if;
-`
+// createdName matches the name of each object that a migration or a routine creates.
+var createdName = regexp.MustCompile(`(?m)^create (?:or replace )?(?:table|view|sequence|type|function) (?:@\.)?(\w+)`)
 
 // Script returns the statement that takes the schema from version from to the release's.
 func (s Schema) Script(r Release, from int) (string, error) {
@@ -76,19 +53,33 @@ func (s Schema) Script(r Release, from int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-
-	var body strings.Builder
-	if from > 0 && from < r.Version {
-		body.WriteString(requireFreshSnapshots)
+	fields := struct {
+		Name, Schema, Created, Migrations, Routines string
+		From, To, Revision, LockClass               int
+		LockSpace                                   uint32
+		LongWaitStep, LongestWait                   int // for a lock, in milliseconds
+	}{
+		Name:   "E'" + strings.NewReplacer(`\`, `\\`, "'", "''", "$", `\x24`).Replace(s.Name) + "'",
+		Schema: s.ident, Migrations: strings.Join(migrations[from:], "\n"), Routines: strings.Join(routines, "\n"),
+		From: from, To: r.Version, Revision: r.Revision, LockClass: migrationLockClass, LockSpace: s.lockSpace(),
+		LongWaitStep: 100, LongestWait: 400,
 	}
-	body.WriteString(strings.Join(migrations[from:], "\n"))
-	// An older process must never replace the routines of a newer one.
-	fmt.Fprintf(&body, "\nif not exists (select from routine_revision where revision >= %d) then\n\n", r.Revision)
-	body.WriteString(s.expand(strings.Join(routines, "\n")))
-	fmt.Fprintf(&body, "\ninsert into routine_revision values (%d);\nend if;", r.Revision)
+	if from == 1 { // this upgrade holds up inserts in any case, while it copies the jobs
+		fields.LongWaitStep, fields.LongestWait = 250, 5000
+	}
+	var created []string
+	for _, match := range createdName.FindAllStringSubmatch(fields.Migrations+"\n"+fields.Routines, -1) {
+		created = append(created, match[1])
+	}
+	fields.Created, fields.Routines = strings.Join(created, ", "), s.expand(fields.Routines)
 
-	name := "E'" + strings.NewReplacer(`\`, `\\`, "'", "''", "$", `\x24`).Replace(s.Name) + "'"
-	return fmt.Sprintf(scriptFrame, s.lockSpace(), migrationLockClass, name, s.ident, body.String()), nil
+	frame, err := template.New("script").Parse(scriptFrame)
+	if err != nil {
+		return "", err
+	}
+	var script strings.Builder
+	err = frame.Execute(&script, fields)
+	return script.String(), err
 }
 
 // pinnedPlans leaves the planner one way to run each statement in a function, and in

@@ -17,35 +17,83 @@ select null::bigint as id, null::text collate "C" as kind, null::text collate "C
        null::timestamptz as finished_at, null::timestamptz as updated_at, null::timestamptz as expires_at,
        null::text as schedule, null::timestamptz as tick;
 
--- Version 1 created its functions, views and types in its migration.
+-- Version 1 created its functions, views and types in its migration. They are named here
+-- with their arguments, because the schema may also hold the application's own functions.
 do $$
 declare
-    v_function regprocedure;
+    v_inserts    oid[];
+    v_insert     oid;
+    v_arguments  text;
+    v_dependents text[];
+    v_definition text;
 begin
-    if to_regclass('live_job') is null then
+    if to_regprocedure('put(jsonb, text)') is null then
         return; -- a new schema has none of them
     end if;
-    drop function find;
+    drop function find(bigint[]);
     drop view live_job, past_job;
-    for v_function in
-        select p.oid from pg_proc p join pg_namespace n on n.oid = p.pronamespace
-        where n.nspname = current_schema() and p.proname = any(string_to_array(
-            'add_tally advance_lines behind cancel_jobs candidates census check_lease claim claim_fair complete '
-            'delete_jobs due_in evict expire failures finish fire first_due first_in_lane fitting '
-            'full_groups grouped_due head_of heartbeat held_groups id_below insert is_active leave lock_jobs '
-            'log_starts maintain make_ready micros next_due note open_attempt park parking part past_census pick prune put '
-            'queue_lock queue_names rate_room reconcile record refuse_commit reply_budget rescue retry_jobs '
-            'review_schedules rewind running_jobs sample_size set_progress set_schedule settle settle_all start '
-            'state_of survey sweep take_turns tidy_groups unpark unpark_stale upkeep_budget utc wake walk weight', ' '))
-    loop
-        execute format('drop function %s', v_function);
-    end loop;
+    drop function
+        add_tally(bigint, text[], bigint[], bigint[]), advance_lines(text[], text[]),
+        behind(text, text[], smallint[], timestamptz[], bigint[]), cancel_jobs(bigint[], text[]),
+        candidates(text[], text[], text[]), census(), check_lease(bigint, int),
+        claim(bigint, int, bigint, text[], bigint, boolean, text[], int[], int[], int[], smallint[], timestamptz[], bigint[]),
+        claim_fair(bigint, int, bigint, text[], bigint, text, int, smallint[], timestamptz[], bigint[]),
+        complete(bigint[], bigint, text[], bigint, bigint), delete_jobs(bigint[], text[]), due_in(text, text[], bigint),
+        evict(bigint[], boolean), expire(bigint[]), failures(), finish(tid[], text, interval, bigint[], bigint[]),
+        fire(text, bigint, timestamptz, timestamptz[], timestamptz), first_due(text),
+        first_in_lane(text, smallint, text[], timestamptz, bigint, timestamptz), fitting(int[], bigint),
+        full_groups(queue_setting, text), grouped_due(text, timestamptz), head_of(text, text),
+        heartbeat(bigint, text[], bigint[], bigint[]), held_groups(text), id_below(text, bigint, int), is_active(bigint),
+        leave(bigint, boolean, text[], bigint[], bigint[]), lock_jobs(bigint[], text[]),
+        log_starts(text, text[], interval, timestamptz), maintain(bigint, text[], timestamptz),
+        make_ready(bigint[], timestamptz), micros(bigint), next_due(text, text[], timestamptz, timestamptz), note(json),
+        open_attempt(bigint, bigint), park(text, smallint, text[], bigint[], timestamptz[], timestamptz),
+        parking(text, timestamptz), part(text, text), past_census(),
+        pick(text, smallint, text[], text[], int[], bigint[], int, int, timestamptz, bigint, timestamptz, bigint),
+        prune(timestamptz, timestamptz), put(jsonb, text), queue_lock(text), queue_names(),
+        rate_room(text, text, int, interval, timestamptz), reconcile(bigint, int, bigint[], bigint[]),
+        record(bigint, bigint, bigint[], bigint[], tid[], bigint[], bigint[], text[], bigint[], text[], text[]),
+        refuse_commit(), reply_budget(), rescue(), retry_jobs(bigint[], text[]),
+        review_schedules(bigint, text[], timestamptz), rewind(), running_jobs(), sample_size(regclass),
+        set_progress(bigint, bigint, text), set_schedule(text, text, text, int, jsonb, text, timestamptz, bigint),
+        settle(bigint[], text[], bigint[], text[], text[], interval), settle_all(bigint[], text, text),
+        start(tid[], bigint, bigint, bigint, timestamptz), state_of(text, timestamptz, int),
+        survey(text[], text[], text[], int[], int[], smallint[], timestamptz[], bigint[], timestamptz), sweep(timestamptz),
+        take_turns(queue_setting, text, smallint, text[], jsonb, int, text, bigint, timestamptz, bigint, bigint, bigint, bigint, timestamptz),
+        tidy_groups(bigint, timestamptz), unpark(text, timestamptz), unpark_stale(text, bigint), upkeep_budget(),
+        utc(timestamptz), wake(text), walk(queue_setting, text, smallint, text[], jsonb, text, text, int, timestamptz),
+        weight(text, text, jsonb);
     drop type lap, claimed;
+
+    -- The function insert gains a parameter, which makes it another function. Users' rules
+    -- and BEGIN ATOMIC functions are bound to the old one, so they are defined again once
+    -- the new one exists. The routines give that its body.
+    v_inserts := array(
+        select format('insert(text, %s, text, int, interval, timestamptz, int, interval, jsonb, text, text, interval, interval)',
+                      payload)::regprocedure
+        from unnest('{text, json, jsonb}'::text[]) payload);
+    v_dependents := array(
+        select distinct case classid when 'pg_proc'::regclass then pg_get_functiondef(objid)
+                        else regexp_replace(pg_get_ruledef(objid), '^CREATE', 'CREATE OR REPLACE') end
+        from pg_depend
+        where refclassid = 'pg_proc'::regclass and refobjid = any(v_inserts)
+          and classid in ('pg_proc'::regclass, 'pg_rewrite'::regclass));
+    foreach v_insert in array v_inserts loop
+        v_arguments := pg_get_function_arguments(v_insert);
+        execute format('alter function %s rename to insert_v1', v_insert::regprocedure);
+        execute format('create function insert(%s, max_wait interval default null) returns bigint return null::bigint', v_arguments);
+    end loop;
+    foreach v_definition in array v_dependents loop
+        execute v_definition;
+    end loop;
+    foreach v_insert in array v_inserts loop
+        execute format('drop function %s', v_insert::regprocedure);
+    end loop;
 end
 $$;
 
 -- Version 1's statements take these locks in this order.
-lock unique_window, job, history;
+lock tally, unique_window, job, history;
 alter table job rename to job_v1;
 alter index job_pkey rename to job_v1_pkey;
 
@@ -264,13 +312,22 @@ select id, run_at, started_at, changed_at, attempt, queue, grp from job_v1 where
 insert into done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
 select id, run_at, started_at, finished_at, attempt, state = 'cancelled', queue, result from history;
 
+-- Version 1 took the key from a debounced job when it started. Such a job stays without
+-- one, so it holds back no other job.
 insert into job_key (key, job_id, until)
 select key, job_id, until from unique_window
 union all
 select unique_key, id, null from job_v1 where unique_key is not null and state in ('waiting', 'running');
 
+-- A queue's retention is that of its pools. If they have all been stopped for the
+-- upgrade, it is what the job that they completed last was given.
 insert into retention (queue, keep, changed_at)
-select queue, max(keep), now() from lease, jsonb_object_keys(queues) queue where not pull group by queue;
+select queue, max(keep), now() from lease, jsonb_object_keys(queues) queue where not pull and not revoked group by queue;
+
+insert into retention (queue, keep, changed_at)
+select distinct on (queue) queue, extract(epoch from keep_until - finished_at) * interval '1 second', now()
+from history where queue not in (select queue from retention)
+order by queue, state = 'completed' desc, finished_at desc;
 
 -- Version 1 gave each job its own time to be pruned. A job is logged late enough
 -- that its queue's present retention does not prune it before that time.
@@ -278,26 +335,10 @@ insert into done_log (queue, finished_at, ids)
 select queue, max(logged_at), array_agg(id)
 from (
     select *, row_number() over (partition by queue order by logged_at) / 200 as batch
-    from (select queue, id, greatest(finished_at, keep_until - coalesce(keep, '24 hours')) as logged_at
-          from history left join retention using (queue)) h
+    from (select queue, id, greatest(finished_at, keep_until - keep) as logged_at
+          from history join retention using (queue)) h
 ) h
 group by queue, batch, date_bin('1 minute', logged_at, 'epoch');
-
--- Whoever could use version 1's table of jobs gets the same rights on the new tables.
-do $$
-declare
-    v_grant record;
-begin
-    for v_grant in
-        select privilege_type, case grantee when 0 then 'public' else grantee::regrole::text end as grantee
-        from pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) where oid = 'job_v1'::regclass
-          and grantee <> (select relowner from pg_class where oid = 'job'::regclass)
-    loop
-        execute format('grant %s on job, waiting, blocked, running, failed, done, done_log, job_detail, job_key, '
-            'retention, connection_shortage, routine_revision to %s', v_grant.privilege_type, v_grant.grantee);
-    end loop;
-end
-$$;
 
 drop table job_v1, history, unique_window;
 
@@ -337,3 +378,13 @@ alter table job_detail add primary key (id);
 
 alter table job_key add primary key (key);
 create index job_key_until on job_key (until) where until is not null;
+
+-- Until autovacuum came round, queries on the view jobs would be planned without
+-- statistics. Empty tables are better off with the planner's guess than with a count of 0.
+do $$
+begin
+    if exists (select from job) then
+        analyze job (id, kind, queue), waiting, done (id, queue, finished_at, cancelled), failed, job_detail (id);
+    end if;
+end
+$$;

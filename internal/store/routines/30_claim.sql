@@ -140,12 +140,15 @@ $$;
 --
 -- The handlers of p_tx_kinds need a connection each, and the pool has p_connections.
 -- Looking for grouped jobs costs a query, so a busy pool sets p_classify only now and then.
+--
+-- A claim locks the table waiting before job, and an insert does the opposite, so a migration
+-- that needs both can meet either halfway. The short lock_timeout makes the claim give way.
 create or replace function @._claim(
     p_lease bigint, p_epoch integer, p_token bigint, p_kinds text[], p_tx_kinds text[], p_connections integer,
     p_horizon bigint, p_classify boolean, p_queues text[], p_wants integer[], p_first integer[], p_last integer[],
     p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[]
 ) returns setof @._claimed
-language plpgsql @pinned_plans set lock_timeout = '1s' as $$
+language plpgsql @pinned_plans set lock_timeout = '200ms' as $$
 declare
     v_now     timestamptz := clock_timestamp();
     v_live    boolean := @._check_lease(p_lease, p_epoch);

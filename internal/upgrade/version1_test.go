@@ -1,4 +1,4 @@
-package queue_test
+package upgrade
 
 import (
 	"context"
@@ -17,16 +17,23 @@ import (
 
 // Later versions must pass these tests, on the same dump, unchanged.
 
-// loadVersion1 returns a migrated copy of the database that freeze_test.go made.
-func loadVersion1(t *testing.T) *pgxpool.Pool {
+// version1 returns a copy of the database that freeze_test.go made with version 1.
+func version1(t *testing.T) *pgxpool.Pool {
 	t.Helper()
-	dump, err := os.ReadFile("testdata/schema_v1.sql")
+	dump, err := os.ReadFile("../../testdata/schema_v1.sql")
 	require.NoError(t, err)
 	db := emptyDB(t)
 	conn, err := pgx.ConnectConfig(t.Context(), db.Config().ConnConfig) // the dump changes its session
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
 	execSQL(t, conn, string(dump))
+	return db
+}
+
+// loadVersion1 returns such a copy, migrated.
+func loadVersion1(t *testing.T) *pgxpool.Pool {
+	t.Helper()
+	db := version1(t)
 	require.NoError(t, queue.Migrate(t.Context(), db))
 	return db
 }
@@ -101,6 +108,25 @@ func TestUpgradedSchemaEqualsANewOne(t *testing.T) {
 			select concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
 			from information_schema.columns where table_schema = 'queue'
 			union all
-			select indexdef from pg_indexes where schemaname = 'queue')`
+			select indexdef from pg_indexes where schemaname = 'queue'
+			union all
+			select concat_ws(' ', 'relation', relname, relkind, relpersistence, relreplident, reloptions, relacl,
+			                 (select reloptions from pg_class where oid = c.reltoastrelid), pg_get_viewdef(oid))
+			from pg_class c where relnamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'column', relname, attnum, attname, format_type(atttypid, atttypmod), attcollation::regcollation,
+			                 attstorage, attcompression, attstattarget, attoptions, attgenerated)
+			from pg_attribute join pg_class c on c.oid = attrelid where relnamespace = 'queue'::regnamespace and attnum > 0
+			union all
+			select concat_ws(' ', 'constraint', conrelid::regclass, conname, pg_get_constraintdef(oid))
+			from pg_constraint where connamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'type', oid::regtype, typtype) from pg_type where typnamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'sequence', sequencename, data_type, increment_by, max_value, cycle, cache_size)
+			from pg_sequences where schemaname = 'queue'
+			union all
+			select concat_ws(' ', 'right', oid::regprocedure, grantee::regrole, privilege_type)
+			from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) where pronamespace = 'queue'::regnamespace)`
 	assert.ElementsMatch(t, scalar[[]string](t, queuetest.NewDB(t), describe), scalar[[]string](t, loadVersion1(t), describe))
 }

@@ -1,4 +1,4 @@
-package queue_test
+package upgrade
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 var freezeTo = flag.String("freeze", "", "dump the sample database to this new file; use the oldest supported PostgreSQL")
 
 // TestSampleDatabase puts a job in every state and every feature to use. Each
-// release with a new schema version freezes it in testdata, for upgrade_test.go.
+// release with a new schema version freezes it in testdata, for tests like version1_test.go.
 // What must not have happened by the time that test runs is a century away.
 func TestSampleDatabase(t *testing.T) {
 	t.Parallel()
@@ -67,8 +67,8 @@ func TestSampleDatabase(t *testing.T) {
 	require.NoError(t, queue.SetSchedule(ctx, db, queue.Schedule{Name: "daily", Cron: "@daily", Payload: chore{"tick"}}))
 	execSQL(t, db, `
 		update queue.schedule set next_at = next_at - interval '2 days';
-		update queue.job set run_at = run_at + interval '100 years' where run_at > now();
-		update queue.history set keep_until = keep_until + interval '100 years'`)
+		update queue.waiting set run_at = run_at + interval '100 years' where run_at > now();
+		update queue.done_log set finished_at = finished_at + interval '100 years'`)
 
 	// The dump is taken while two jobs run, as if their process then died.
 	_, err = queue.TryDequeue(ctx, db, queue.Pull{Max: 2, Lease: 5 * time.Second}, func(_ context.Context, _ pgx.Tx, jobs []*queue.Job[chore]) error {

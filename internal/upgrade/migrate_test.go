@@ -1,7 +1,8 @@
-package queue_test
+package upgrade
 
 import (
 	"context"
+	"fmt"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/store"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -31,7 +33,7 @@ func TestMigrateFromTenProcessesAtOnce(t *testing.T) {
 		})
 	}
 	require.NoError(t, g.Wait())
-	assert.Equal(t, 1, scalar[int](t, db, `select count(*) from queue.queue_migration`))
+	assert.Equal(t, store.Version, scalar[int](t, db, `select count(*) from queue.queue_migration`))
 }
 
 func TestMigrateCommitsWholeOrNotAtAll(t *testing.T) {
@@ -56,7 +58,7 @@ func TestMigrateCommitsWholeOrNotAtAll(t *testing.T) {
 func TestMigrateWhenUpToDateWaitsForNoTable(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, beginTx(t, db), `lock queue.job, queue.history; lock queue.queue_migration in exclusive mode`)
+	execSQL(t, beginTx(t, db), `lock queue.jobs; lock queue.queue_migration, queue.routine_revision in exclusive mode`)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	require.NoError(t, queue.Migrate(ctx, db))
@@ -74,9 +76,19 @@ func TestMigrationSQLIsWhatMigrateRuns(t *testing.T) {
 	queuetest.WorkAll(t, db, tasks(succeed), queue.Config{Schema: "jobs"})
 	assert.Equal(t, queue.StateCompleted, getJob(t, in, id).State)
 
-	text, err = queue.MigrationSQL("jobs", 1)
+	const functions = `select array_agg(xmin::text order by oid) from pg_proc where pronamespace = 'jobs'::regnamespace`
+	before := scalar[[]string](t, db, functions)
+	text, err = queue.MigrationSQL("jobs", store.Version)
 	require.NoError(t, err)
-	assert.Empty(t, text)
+	execSQL(t, db, text)
+	assert.Equal(t, before, scalar[[]string](t, db, functions), "on an up-to-date schema the SQL changes nothing")
+
+	for from := range store.Version {
+		text, err = queue.MigrationSQL("jobs", from)
+		require.NoError(t, err)
+		_, err = db.Exec(t.Context(), text)
+		require.ErrorContains(t, err, fmt.Sprintf("for a schema at version %d, but schema jobs is at version %d", from, store.Version))
+	}
 	_, err = queue.MigrationSQL("jobs", 99)
 	require.ErrorContains(t, err, "version 99")
 }
@@ -95,26 +107,28 @@ func TestSchemaOfAnotherVersion(t *testing.T) {
 	require.ErrorContains(t, err, "run queue.Migrate")
 
 	require.NoError(t, queue.Migrate(t.Context(), db))
-	execSQL(t, db, `insert into queue.queue_migration values (2, 1); alter table queue.job add extra text; alter table queue.history add extra text`)
+	migrateTo(t, db, nextVersion(t, store.Version, `alter table job add extra text; alter table done add extra text;`, ""))
 	require.NoError(t, queue.Migrate(t.Context(), db))
 	id := insertJob(t, db, task{})
 	require.NoError(t, pool.RunUntilIdle(t.Context()), "a newer schema that only adds keeps working")
 	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
 
-	execSQL(t, db, `insert into queue.queue_migration values (3, 3)`)
+	execSQL(t, db, `insert into queue.queue_migration values ($1, $1)`, store.Version+2)
 	require.ErrorContains(t, pool.Run(t.Context()), "go get -u")
 	require.ErrorContains(t, queue.Migrate(t.Context(), db), "too new")
 }
 
+var awkwardNames = []string{"Queue", `my "jobs"; --`, `it's $$ \ @.x $1 %s`, "line\nbreak é", "public", "$queue_migration$ {{.X}}, :a"}
+
 func TestSchemasWithAwkwardNamesShareADatabase(t *testing.T) {
 	t.Parallel()
 	db := emptyDB(t)
-	names := []string{"Queue", `my "jobs"; --`, `it's $$ \ @.x $1 %s`, "line\nbreak é", "public"}
-	for i, name := range names {
+	for i, name := range awkwardNames {
 		require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, name)), name)
-		insertTasks(t, queue.InSchema(db, name), i+1)
+		_, err := queue.InsertMany(t.Context(), queue.InSchema(db, name), make([]task, i+1))
+		require.NoError(t, err, name)
 	}
-	for i, name := range names {
+	for i, name := range awkwardNames {
 		in := queue.InSchema(db, name)
 		// The handler's context carries the schema to its own calls.
 		queuetest.WorkAll(t, db, tasks(func(ctx context.Context, _ *queue.Job[task]) error {
@@ -125,4 +139,16 @@ func TestSchemasWithAwkwardNamesShareADatabase(t *testing.T) {
 		assert.Len(t, queuetest.Jobs[chore](t, in), i+2, name)
 	}
 	require.ErrorContains(t, queue.Migrate(t.Context(), queue.InSchema(db, string(make([]byte, 64)))), "limit is 63")
+	// On a search_path, this name stands for the role's.
+	require.ErrorContains(t, queue.Migrate(t.Context(), queue.InSchema(db, "$user")), "search_path")
+}
+
+func TestMigrateLeavesTheCallersSettingsAsTheyWere(t *testing.T) {
+	t.Parallel()
+	tx := beginTx(t, version1(t))
+	execSQL(t, tx, `set local lock_timeout = '7s'; set local statement_timeout = '8min'; set local search_path = public, "a b"`)
+	const settings = `select array_agg(name || '=' || setting order by name) from pg_settings where name not like 'plpgsql.%'`
+	before := scalar[[]string](t, tx, settings)
+	require.NoError(t, queue.Migrate(t.Context(), tx))
+	assert.Equal(t, before, scalar[[]string](t, tx, settings))
 }

@@ -1,0 +1,300 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/queue/queue"
+	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/queuetest"
+)
+
+// shortLease is for pools whose lease a test must outlast. Any shorter, and a busy
+// machine could make it lapse by itself.
+const shortLease = 3 * time.Second
+
+// held is a job whose handler runs until the test lets it return.
+type held struct{}
+
+func (held) Kind() string { return "held" }
+
+// holder is the handler of held jobs.
+type holder struct {
+	started chan context.Context
+	release chan struct{}
+}
+
+func newHolder(reg *queue.Registry) *holder {
+	h := &holder{make(chan context.Context, 100), make(chan struct{})}
+	queue.Register(reg, func(ctx context.Context, _ *queue.Job[held]) error {
+		h.started <- ctx
+		select {
+		case <-h.release:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	})
+	return h
+}
+
+// replyBudget redefines a routine that every claim calls.
+func replyBudget(bytes int) string {
+	return fmt.Sprintf(`create or replace function @._reply_budget() returns bigint language sql immutable as 'select %d::bigint';`, bytes)
+}
+
+// The tests here that bound a wait do not run in parallel, so that the others do not slow them.
+
+func TestUpgradeWhilePoolsWork(t *testing.T) {
+	for name, open := range map[string]string{
+		"behind a reader of the view": `select count(*) from queue.jobs`,
+		"behind an insert":            `select queue.insert('task', '{}')`,
+		"behind a reader of a table":  `select from queue.running`, // the migration gets its other locks first
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, db := t.Context(), queuetest.NewDB(t)
+			execSQL(t, db, `create table effect (job_id bigint)`)
+			reg := tasks(succeed)
+			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[chore]) error {
+				_, err := tx.Exec(ctx, `insert into effect values ($1)`, job.ID)
+				return err
+			})
+			holder := newHolder(reg)
+			for range 2 {
+				startPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 10}})
+			}
+			insertJob(t, db, held{})
+			handler := receive(t, holder.started)
+
+			var (
+				load     errgroup.Group
+				stopped  atomic.Bool
+				inserted atomic.Int64
+			)
+			for _, p := range []queue.Payload{task{}, chore{}, queue.With(task{}, queue.Group("g")), queue.With(chore{}, queue.Debounce("k", 0))} {
+				conn := connect(t, db)
+				execSQL(t, conn, `set lock_timeout = '1s'`) // so an insert that is held for longer fails
+				load.Go(func() error {
+					for ; !stopped.Load(); time.Sleep(10 * time.Millisecond) {
+						if _, err := queue.Insert(ctx, conn, p); err != nil {
+							return err
+						}
+						inserted.Add(1)
+					}
+					return nil
+				})
+			}
+			stopLoad := func() error { stopped.Store(true); return load.Wait() }
+			defer func() { _ = stopLoad() }()
+			awaitInserts := func() {
+				before := inserted.Load()
+				eventually(t, "more jobs are inserted", func() bool { return inserted.Load() > before+40 })
+			}
+			awaitInserts()
+
+			blocker := beginTx(t, db)
+			execSQL(t, blocker, open)
+			waiting := make(chan struct{}, 1000)
+			cfg := db.Config().ConnConfig
+			cfg.OnNotice = func(*pgconn.PgConn, *pgconn.Notice) { waiting <- struct{}{} }
+			migrator, err := pgx.ConnectConfig(ctx, cfg)
+			require.NoError(t, err)
+			next := nextVersion(t, store.Version, `
+				alter table job add extra text;
+				alter table waiting add extra integer not null default 0;
+				alter table running add extra text;`, replyBudget(1<<20))
+			migrated := inBackground(func() error {
+				defer migrator.Close(ctx)
+				return defaultSchema.Migrate(ctx, migrator, next)
+			})
+			receive(t, waiting) // by the second notice, it has made its longest wait
+			receive(t, waiting)
+			require.NoError(t, blocker.Commit(ctx))
+			require.NoError(t, receive(t, migrated))
+			assert.Equal(t, 1<<20, scalar[int](t, db, `select queue._reply_budget()`))
+
+			awaitInserts()
+			require.NoError(t, stopLoad())
+			require.NoError(t, context.Cause(handler))
+			close(holder.release)
+			eventually(t, "every job is completed at its first attempt", func() bool {
+				return scalar[bool](t, db, `select bool_and(state = 'completed' and attempt = 1 and errors = '[]') from queue.jobs`)
+			})
+			assert.Equal(t, scalar[[]int64](t, db, `select array(select id from queue.jobs where kind = 'chore' order by 1)`),
+				scalar[[]int64](t, db, `select array(select job_id from effect order by 1)`))
+		})
+	}
+}
+
+// At every moment some transaction has inserted a job and not yet committed. Meanwhile claims
+// and readers, which lock the tables in another order than inserts do, keep arriving.
+func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
+	db := queuetest.NewDB(t)
+	startPool(t, db, tasks(succeed), queue.Config{Logger: silent})
+	var (
+		load    errgroup.Group
+		stopped atomic.Bool
+	)
+	defer func() { stopped.Store(true); assert.NoError(t, load.Wait()) }()
+	const slowInsert = `select queue.insert('task', '{}'); select pg_sleep(0.1 + random() / 10)`
+	const read = `begin; select max(kind) from queue.jobs; commit; select pg_sleep(0.02)`
+	for _, statement := range []string{slowInsert, slowInsert, slowInsert, slowInsert, read} {
+		conn := connect(t, db)
+		execSQL(t, conn, `set lock_timeout = '1s'`)
+		load.Go(func() (err error) {
+			for err == nil && !stopped.Load() {
+				_, err = conn.Exec(t.Context(), statement)
+			}
+			return err
+		})
+	}
+	eventually(t, "jobs are worked", func() bool { return countJobs(t, db, queue.StateCompleted) > 10 })
+
+	next := nextVersion(t, store.Version, `alter table job add extra text; alter table waiting add extra text;`, "")
+	require.NoError(t, receive(t, inBackground(func() error { return defaultSchema.Migrate(t.Context(), db, next) })))
+}
+
+func TestOlderProcessNeverDowngradesTheRoutines(t *testing.T) {
+	t.Parallel()
+	ctx, db := t.Context(), queuetest.NewDB(t)
+	older, newer := laterRevision(t, 1, replyBudget(1000)), laterRevision(t, 2, replyBudget(2000))
+	stale, err := db.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+	require.NoError(t, err)
+	defer func() { _ = stale.Rollback(ctx) }()
+	execSQL(t, stale, `select`) // takes the snapshot
+
+	// The older process sees that the schema is outdated, and then has to wait for the newer one.
+	first := beginTx(t, db)
+	migrateTo(t, first, newer)
+	second := inBackground(func() error { return defaultSchema.Migrate(ctx, db, older) })
+	awaitLockWait(t, db)
+	require.NoError(t, first.Commit(ctx))
+	require.NoError(t, receive(t, second))
+
+	require.ErrorContains(t, defaultSchema.Migrate(ctx, stale, older), "could not serialize")
+	require.NoError(t, stale.Commit(ctx))
+	require.NoError(t, queue.Migrate(ctx, db))
+	script, err := defaultSchema.Script(older, store.Version)
+	require.NoError(t, err)
+	execSQL(t, db, script)
+
+	assert.Equal(t, 2000, scalar[int](t, db, `select queue._reply_budget()`))
+	id := insertJob(t, db, task{})
+	queuetest.WorkAll(t, db, tasks(succeed), queue.Config{})
+	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+}
+
+func TestPoolThatIsLeftBehindDrainsAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	for name, routines := range map[string]string{"its routines remain": "", "its heartbeat is gone": `drop function @._heartbeat;`} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, reg := queuetest.NewDB(t), tasks(succeed)
+			holder := newHolder(reg)
+			pool, err := queue.NewPool(db, reg, queue.Config{Logger: silent, Lease: 2 * patience, ShutdownGrace: patience})
+			require.NoError(t, err)
+			ran := inBackground(func() error { return pool.Run(t.Context()) })
+			running := insertJob(t, db, held{})
+			handler := receive(t, holder.started)
+
+			migrateTo(t, db, nextVersion(t, store.Version+1, "", routines))
+			eventually(t, "the pool drains", func() bool {
+				err := pool.Health()
+				return err != nil && strings.Contains(err.Error(), "not running")
+			})
+			late := insertJob(t, db, task{})
+			require.NoError(t, context.Cause(handler))
+			close(holder.release)
+
+			err = receive(t, ran)
+			require.ErrorIs(t, err, queue.ErrSchema)
+			require.ErrorContains(t, err, "too new")
+			assert.Equal(t, queue.StateCompleted, getJob(t, db, running).State)
+			assert.Zero(t, getJob(t, db, late).Attempt)
+			assert.Zero(t, scalar[int](t, db, `select count(*) from queue.lease`))
+		})
+	}
+}
+
+func TestPullThatIsLeftBehindFinishesAndSaysWhy(t *testing.T) {
+	t.Parallel()
+	ctx, db := t.Context(), queuetest.NewDB(t)
+	waiting := inBackground(func() error {
+		_, err := queue.Dequeue(ctx, db, queue.Pull{Queue: "empty"}, accept)
+		return err
+	})
+	eventually(t, "a pull waits", func() bool {
+		return scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ilike 'listen%')`)
+	})
+	first, second := insertJob(t, db, task{}), insertJob(t, db, task{})
+	_, err := queue.TryDequeue(ctx, db, queue.Pull{}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error {
+		return defaultSchema.Migrate(ctx, db, nextVersion(t, store.Version+1, "", ""))
+	})
+	require.NoError(t, err)
+	assert.Equal(t, queue.StateCompleted, getJob(t, db, first).State)
+
+	_, err = queue.TryDequeue(ctx, db, queue.Pull{}, accept)
+	require.ErrorIs(t, err, queue.ErrSchema)
+	require.ErrorIs(t, receive(t, waiting), queue.ErrSchema)
+	assert.Zero(t, getJob(t, db, second).Attempt)
+}
+
+func TestLeaseIsRenewedWhileAnyOtherTableIsLocked(t *testing.T) {
+	t.Parallel()
+	tables := scalar[[]string](t, queuetest.NewDB(t), `
+		select array(select tablename::text from pg_tables where schemaname = 'queue' and tablename <> 'lease' order by 1)`)
+	require.Contains(t, tables, "running")
+	for _, table := range tables {
+		t.Run(table, func(t *testing.T) {
+			t.Parallel()
+			lockForLongerThanTheLease(t, queuetest.NewDB(t), "queue."+table)
+		})
+	}
+}
+
+func lockForLongerThanTheLease(t *testing.T, db *pgxpool.Pool, table string) {
+	t.Helper()
+	reg := tasks(succeed)
+	holder := newHolder(reg)
+	for range 2 { // each would rescue the other's jobs
+		startPool(t, db, reg, queue.Config{Lease: shortLease, Logger: silent})
+	}
+	id := insertJob(t, db, held{})
+	handler := receive(t, holder.started)
+	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted) // gives the next heartbeat a tally to write
+
+	reader := beginTx(t, db)
+	execSQL(t, reader, `select from `+table)
+	var ddl errgroup.Group
+	for _, statement := range []string{`vacuum full ` + table, `alter table ` + table + ` add extra text`} {
+		conn := connect(t, db)
+		ddl.Go(func() error { _, err := conn.Exec(t.Context(), statement); return err })
+	}
+	eventually(t, "both statements wait", func() bool {
+		return scalar[bool](t, db, `
+			select count(*) = 2 from pg_stat_activity
+			where datname = current_database() and wait_event_type = 'Lock' and query ~ '^(vacuum|alter)'`)
+	})
+	since := scalar[time.Time](t, db, `select now()`)
+	eventually(t, "both leases are renewed after they would have run out", func() bool {
+		require.NoError(t, context.Cause(handler))
+		return scalar[bool](t, db, `select count(*) = 2 from queue.lease where expires_at - 2 * duration > $1`, since)
+	})
+	require.NoError(t, reader.Rollback(t.Context()))
+	require.NoError(t, ddl.Wait())
+
+	require.NoError(t, context.Cause(handler))
+	close(holder.release)
+	assert.Equal(t, 1, awaitState(t, db, id, queue.StateCompleted).Attempt)
+}
