@@ -61,7 +61,9 @@ func (p *Pool) Run(ctx context.Context, untilIdle bool) error {
 	start(func() { p.inFlight.supervise(life) })
 	start(func() { p.upkeep.run(life, stop) })
 	start(func() { p.conns.Listen(stop, p.Schema.Channel(), p.inbox.notify) })
-	claiming, claimsOver := context.WithCancel(life)
+	// The reserve must outlast the claimer, which hands connections back to it even after
+	// life has ended. Closing the connections waits for every one of them.
+	claiming, claimsOver := context.WithCancel(context.WithoutCancel(life))
 	start(func() {
 		defer claimsOver()
 		defer stopNow()
