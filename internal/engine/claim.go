@@ -138,7 +138,13 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 		return plan.Wait, nil
 	}
 
+	if plan.PlainFirst {
+		if err := c.claimPlain(ctx, src, plan); err != nil {
+			return 0, err
+		}
+	}
 	for _, request := range plan.Fair {
+		c.startClaimed() // jobs do not wait for the next statement
 		claim, err := c.claim(ctx, src, func(ctx context.Context, db conn.Querier, who model.Claimer) (model.Claim, error) {
 			return c.Schema.ClaimFair(ctx, db, who, request)
 		})
@@ -152,20 +158,22 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 			src.ApplyFairClaim(request, &claim, time.Now())
 			c.recorder.setUrgent(src.HeldBack())
 		}
-		if len(plan.Fair)+len(plan.Plain) > 1 {
-			c.startClaimed()
-		}
 	}
-	if len(plan.Plain) == 0 {
+	if len(plan.Plain) == 0 || plan.PlainFirst {
 		return 0, nil
 	}
+	c.startClaimed()
+	return 0, c.claimPlain(ctx, src, plan)
+}
+
+func (c *claimer) claimPlain(ctx context.Context, src *source, plan pace.Plan) error {
 	claim, err := c.claim(ctx, src, func(ctx context.Context, db conn.Querier, who model.Claimer) (model.Claim, error) {
 		return c.Schema.Claim(ctx, db, who, plan.Plain, plan.Classify)
 	})
 	if err == nil {
 		src.ApplyClaim(plan.Plain, &claim, time.Now())
 	}
-	return 0, err
+	return err
 }
 
 // claim runs one statement, and makes a batch of each job that it returns.

@@ -125,7 +125,10 @@ type Plan struct {
 	Plain    []model.ClaimRequest // for one statement
 	Classify bool                 // that statement must look for grouped jobs
 	Fair     []model.ClaimRequest // for a statement each
-	Wait     time.Duration
+	// PlainFirst says that Plain's statement comes before those of Fair. The order matters
+	// when connections are scarce, since the first statement may take them all.
+	PlainFirst bool
+	Wait       time.Duration
 }
 
 // Empty reports whether there is nothing to claim.
@@ -158,6 +161,7 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 		if q.fair {
 			plan.Fair = append(plan.Fair, r)
 		} else {
+			plan.PlainFirst = plan.PlainFirst || len(plan.Fair) == 0
 			plan.Plain, plan.Classify = append(plan.Plain, r), plan.Classify || q.classified
 		}
 	}
@@ -203,9 +207,7 @@ func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, 
 		}
 		q.cursor.in(job.Info.Priority).skipTo(job.Info.RunAt, job.Info.ID)
 	}
-	if claim.Truncated { // the queues that this claim left out come first in the next
-		slices.SortStableFunc(p.queues, func(a, b *queue) int { return min(a.took, 1) - min(b.took, 1) })
-	}
+	p.takeTurns(claim)
 
 	backlog := false
 	for _, r := range requests {
@@ -244,11 +246,20 @@ func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now t
 	}
 	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)
 	q.took, q.heldBack, q.fair = len(claim.Jobs), len(claim.Jobs) < r.Jobs, len(claim.Fair) > 0
+	p.takeTurns(claim)
 	q.adjustLimit(claim)
 	if q.mayHave = !q.heldBack || claim.Truncated; !q.mayHave {
 		q.recheckLater(now, p.poll)
 	}
 	p.setTimers(claim, q.mayHave, now)
+}
+
+// takeTurns shares what a truncated claim ran out of: the queues whose last claim took
+// nothing come first in the next plan.
+func (p *Planner) takeTurns(claim *model.Claim) {
+	if claim.Truncated {
+		slices.SortStableFunc(p.queues, func(a, b *queue) int { return min(a.took, 1) - min(b.took, 1) })
+	}
 }
 
 // Postpone leaves a queue alone for a while, because its claim could not get the queue's lock.
