@@ -36,10 +36,16 @@ func (h *HandlerConn) Release() {
 
 // Discard removes the connection from its pool and closes its socket, which rolls back
 // any transaction. It is safe while another goroutine is using the connection.
-func (h *HandlerConn) Discard() {
+func (h *HandlerConn) Discard() { h.discard(false) }
+
+// DiscardBroken is Discard for a fault that the other connections for handlers are likely
+// to share, such as a server that has gone or turned read-only. They are replaced too.
+func (h *HandlerConn) DiscardBroken() { h.discard(true) }
+
+func (h *HandlerConn) discard(broken bool) {
 	if h.gone.CompareAndSwap(false, true) {
 		_ = h.pooled.Hijack().PgConn().Conn().Close() // it is closed either way
-		h.onRelease(false)
+		h.onRelease(broken)
 	}
 }
 

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -13,6 +14,8 @@ const (
 	refreshEvery = time.Second
 	// slowLogin is how long a connection may take to open before the reserve counts as exhausted.
 	slowLogin = 100 * time.Millisecond
+	// refusalLasts is how long the reserve expects no new connection after failing to open one.
+	refusalLasts = time.Second
 )
 
 // Reserve keeps open connections ready for transactional handlers. A job is claimed only
@@ -21,20 +24,27 @@ const (
 // It holds one while the pool is idle, and up to the application's MaxConns under load.
 type Reserve struct {
 	conns    *Conns
-	failures *FailureLog
+	opening  *FailureLog // of getting a connection
+	failures *FailureLog // of beginning a transaction on one
 	refill   chan struct{}
 
 	mu        sync.Mutex // guards the rest
 	ready     []*HandlerConn
 	breaks    int64 // Conns.Breaks when those were last known to be good
+	suspect   bool  // a handler's connection has broken since then
 	inUse     int
 	target    int       // how many to keep ready
 	openingAt time.Time // since when Run has been trying to get one; zero if it is not
+	refusedAt time.Time // when it last failed to
 }
 
 // NewReserve returns a reserve, which is empty until it runs.
 func (c *Conns) NewReserve() *Reserve {
-	return &Reserve{conns: c, failures: NewFailureLog("begin a handler's transaction", c.opts.Log), refill: make(chan struct{}, 1), target: 1}
+	return &Reserve{
+		conns: c, refill: make(chan struct{}, 1), target: 1,
+		opening:  NewFailureLog("get a connection for transactional handlers", c.opts.Log),
+		failures: NewFailureLog("begin a handler's transaction", c.opts.Log),
+	}
 }
 
 // Size is the most connections that handlers can use at once.
@@ -49,10 +59,11 @@ func (r *Reserve) Run(ctx context.Context, onReady func()) {
 		for r.wantsMore() && ctx.Err() == nil {
 			pooled, err := r.conns.acquire(ctx, r.conns.handlers)
 			if err == nil {
+				r.opening.Succeeded()
 				r.add(pooled)
 				onReady()
 			} else if ctx.Err() == nil {
-				sleep(ctx, r.failures.Failed(err))
+				r.backOff(ctx, err)
 			}
 		}
 		select {
@@ -61,6 +72,19 @@ func (r *Reserve) Run(ctx context.Context, onReady func()) {
 		case <-refresh.C:
 			r.putAway(true)
 		}
+	}
+}
+
+// backOff waits after a failure to open a connection. If the server has no more to give,
+// the next one comes from a handler that ends, so that ends the wait too.
+func (r *Reserve) backOff(ctx context.Context, err error) {
+	r.mu.Lock()
+	r.refusedAt = time.Now()
+	r.mu.Unlock()
+	select {
+	case <-ctx.Done():
+	case <-r.refill:
+	case <-time.After(r.opening.Failed(err)):
 	}
 }
 
@@ -81,7 +105,7 @@ func (r *Reserve) add(pooled *pgxpool.Conn) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.ready) == 0 {
-		r.breaks = r.conns.Breaks()
+		r.breaks, r.suspect = r.conns.Breaks(), false
 	}
 	r.openingAt = time.Time{}
 	r.ready = append(r.ready, &HandlerConn{pooled: pooled, conn: pooled.Conn(), onRelease: r.released})
@@ -106,7 +130,7 @@ func (r *Reserve) putAway(shrink bool) {
 // the others to PutBack.
 func (r *Reserve) Take() []*HandlerConn {
 	r.mu.Lock()
-	stale := len(r.ready) > 0 && r.breaks != r.conns.Breaks()
+	stale := len(r.ready) > 0 && (r.suspect || r.breaks != r.conns.Breaks())
 	r.mu.Unlock()
 	if stale { // what broke another connection has most likely broken these
 		r.putAway(false)
@@ -142,6 +166,7 @@ func (r *Reserve) released(broken bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.inUse--
+	r.suspect = r.suspect || broken
 	r.requestRefill()
 }
 
@@ -156,12 +181,22 @@ func (r *Reserve) requestRefill() {
 func (r *Reserve) Exhausted() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.ready) == 0 && (r.inUse >= r.Size() || !r.openingAt.IsZero() && time.Since(r.openingAt) > slowLogin)
+	slow := !r.openingAt.IsZero() && time.Since(r.openingAt) > slowLogin
+	return len(r.ready) == 0 && (r.inUse >= r.Size() || slow || time.Since(r.refusedAt) < refusalLasts)
 }
 
 // Failures is where the caller reports whether a handler's transaction could begin.
 func (r *Reserve) Failures() *FailureLog { return r.failures }
 
 // Err says why handlers cannot begin their transactions. An old failure does not count,
-// since it only means that no handler has tried again.
-func (r *Reserve) Err() error { return r.failures.errWithin(2 * r.conns.ShortTimeout()) }
+// since it only means that no handler has tried again. Nor does the refusal of a further
+// connection, while handlers are at work on those that they have.
+func (r *Reserve) Err() error {
+	err := r.failures.errWithin(2 * r.conns.ShortTimeout())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inUse+len(r.ready) == 0 {
+		err = errors.Join(err, r.opening.Err())
+	}
+	return err
+}

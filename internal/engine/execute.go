@@ -91,11 +91,15 @@ func (b *Batch) endAll(o model.Outcome) {
 
 // abandon fails the batch of a handler that ignores its context. The handler's goroutine
 // runs on, but nothing that it does reaches the jobs or the database any more.
-func (b *Batch) abandon() {
+// It reports false if the handler has returned after all.
+func (b *Batch) abandon() bool {
 	b.cancel(context.DeadlineExceeded)
 	cause := context.Cause(b.Ctx)
-	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
 	b.mu.Lock()
+	if b.ended { // in a pull, its connection may already serve the next batch
+		b.mu.Unlock()
+		return false
+	}
 	if b.tx != nil {
 		b.tx.Revoke()
 	}
@@ -104,9 +108,11 @@ func (b *Batch) abandon() {
 		b.txInDoubt = true
 	}
 	b.mu.Unlock()
+	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
 	b.endAll(model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: &model.Failure{
 		Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause),
 	}})
+	return true
 }
 
 // SetProgress stores a job's progress now. It waits for anyone who has the job locked
@@ -174,7 +180,7 @@ func (b *Batch) beginTx(ctx context.Context) (*conn.HandlerTx, error) {
 	defer cancel()
 	tx, err := b.rt.Schema.BeginAttempt(ctx, b.conn.Conn(), b.Jobs[0].Attempt, idle)
 	if err != nil {
-		b.conn.Discard()
+		b.conn.DiscardBroken()
 		return nil, err
 	}
 	b.mu.Lock()
@@ -212,9 +218,12 @@ func (b *Batch) commit(ctx context.Context, completions []model.Outcome) error {
 func (b *Batch) endTx(ctx context.Context, tx *conn.HandlerTx, err error) {
 	ctx, cancel := b.ownStatement(ctx)
 	defer cancel()
-	if tx.Revoke() && conn.SQLState(err) != "25006" {
+	switch reusable := tx.Revoke(); {
+	case conn.SQLState(err) == "25006":
+		b.conn.DiscardBroken()
+	case reusable:
 		b.conn.Rollback(ctx)
-	} else {
+	default:
 		b.conn.Discard()
 	}
 	b.mu.Lock()

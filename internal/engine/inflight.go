@@ -136,8 +136,9 @@ func (f *inFlight) supervise(ctx context.Context) {
 		})
 		stoppedAt = stopped
 		for _, b := range stuck {
-			b.abandon()
-			f.abandoned.raise()
+			if b.abandon() {
+				f.abandoned.raise()
+			}
 		}
 	}
 }
