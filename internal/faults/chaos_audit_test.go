@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -40,6 +41,32 @@ type stored struct {
 	alertFor           int64
 	result             string
 	errors             []queue.AttemptError
+	debounceKey        string
+}
+
+// superseded reports whether the job was cancelled in favour of a newer one with its Debounce key.
+func (job *stored) superseded() bool {
+	return job.debounceKey != "" && job.state == queue.StateCancelled &&
+		len(job.errors) > 0 && strings.Contains(job.errors[len(job.errors)-1].Message, "same Debounce key replaced it")
+}
+
+// failedAttempts leaves out the errors that used no attempt, and so repeat an attempt's number.
+func (job *stored) failedAttempts() []queue.AttemptError {
+	errors := slices.Clone(job.errors)
+	if job.superseded() {
+		errors = errors[:len(errors)-1]
+	}
+	return slices.DeleteFunc(errors, func(e queue.AttemptError) bool { return strings.Contains(e.Message, "could not go ahead") })
+}
+
+// span returns a run of the job. It has an end only if its outcome was stored, which
+// proves that it owned the job until then. A frozen run may go on after losing the job.
+func (job *stored) span(r run, w witnessed) span {
+	s, name := span{job: r.job, group: job.group, claimed: r.claimed, start: w.start}, runName(r.claimed)
+	if job.result == name || slices.ContainsFunc(job.errors, func(e queue.AttemptError) bool { return e.Message == name }) {
+		s.end = w.end
+	}
+	return s
 }
 
 // witnessed is a run as a ledger has it.
@@ -61,9 +88,10 @@ func newAudit(s *scene, c *client) *audit {
 	a.forEachRow(`
 		select id, kind, queue, coalesce(group_name, ''), state, payload::text, nullif(errors, '[]')::text,
 		       coalesce(extract(epoch from started_at) * 1000000, 0)::bigint, coalesce(extract(epoch from tick), 0)::bigint,
-		       coalesce(metadata->>'queue.alert_for', '0')::bigint, coalesce(result #>> '{}', '')
+		       coalesce(metadata->>'queue.alert_for', '0')::bigint, coalesce(result #>> '{}', ''),
+		       coalesce((select encode(unique_key, 'hex') from queue.job j where j.id = jobs.id and debounced), '')
 		from queue.jobs`,
-		[]any{&job.id, &job.kind, &job.queue, &job.group, &job.state, &payload, &errors, &job.claimed, &job.tick, &job.alertFor, &job.result},
+		[]any{&job.id, &job.kind, &job.queue, &job.group, &job.state, &payload, &errors, &job.claimed, &job.tick, &job.alertFor, &job.result, &job.debounceKey},
 		func() error {
 			job := job
 			if a.jobs[job.id] != nil {
@@ -120,6 +148,8 @@ func (a *audit) check() {
 	a.checkAlerts()
 	a.checkTicks()
 	a.checkLimits()
+	a.checkDebouncedKeys()
+	a.checkTables()
 	slices.Sort(a.violations)
 }
 
@@ -128,7 +158,7 @@ func (a *audit) checkCommittedJobsEnded() {
 		switch job := a.jobs[id]; {
 		case job == nil && want.state != "":
 			a.violated("job %d is lost", id)
-		case job == nil:
+		case job == nil, job.superseded(): // checkDebouncedKeys requires that a newer job ran
 		case job.state != want.state:
 			a.violated("job %d is %s, not %q: %+v", id, job.state, want.state, *job)
 		case want.batch != 0 && a.runs[run{id, job.claimed}].batch != want.batch:
@@ -158,6 +188,7 @@ func (a *audit) checkNothingElseExistsOrRan() {
 
 // checkOutcome requires that what is stored came from the runs that owned the job.
 func (a *audit) checkOutcome(job *stored) {
+	failed := job.failedAttempts()
 	if job.state == queue.StateCompleted {
 		if !a.runs[run{job.id, job.claimed}].ok {
 			a.violated("job %d is completed, though its last run did not succeed", job.id)
@@ -165,13 +196,13 @@ func (a *audit) checkOutcome(job *stored) {
 		if job.script.Result && job.result != runName(job.claimed) {
 			a.violated("job %d has the result of %q, not of its last run", job.id, job.result)
 		}
-		if failures := max(job.script.Fails, job.script.Panics); len(job.errors) < failures {
-			a.violated("job %d has %d errors for %d failed attempts", job.id, len(job.errors), failures)
+		if failures := max(job.script.Fails, job.script.Panics); len(failed) < failures {
+			a.violated("job %d has %d errors for %d failed attempts", job.id, len(failed), failures)
 		}
 	}
-	for i := 1; i < len(job.errors); i++ {
-		if job.errors[i].Attempt <= job.errors[i-1].Attempt {
-			a.violated("job %d has two outcomes for attempt %d", job.id, job.errors[i].Attempt)
+	for i := 1; i < len(failed); i++ {
+		if failed[i].Attempt <= failed[i-1].Attempt {
+			a.violated("job %d has two outcomes for attempt %d", job.id, failed[i].Attempt)
 		}
 	}
 }
@@ -223,25 +254,76 @@ func (a *audit) checkTicks() {
 	}
 }
 
-// checkLimits counts a run as taking a slot only if its outcome was stored, which
-// proves that it owned the job to its end. A frozen one may run on without its slot.
 func (a *audit) checkLimits() {
 	spans := map[string][]span{}
 	for r, w := range a.runs {
-		job := a.jobs[r.job]
-		if job == nil || job.group == "" {
-			continue
+		if job := a.jobs[r.job]; job != nil && job.group != "" {
+			spans[job.queue] = append(spans[job.queue], job.span(r, w))
 		}
-		s, name := span{job: r.job, group: job.group, claimed: r.claimed, start: w.start}, runName(r.claimed)
-		if job.result == name || slices.ContainsFunc(job.errors, func(e queue.AttemptError) bool { return e.Message == name }) {
-			s.end = w.end
-		}
-		spans[job.queue] = append(spans[job.queue], s)
 	}
 	for name, limits := range chaosLimits {
 		for _, breach := range breaches(limits, spans[name]) {
 			a.violated("on the queue %s, %s", name, breach)
 		}
+	}
+}
+
+// checkDebouncedKeys requires that each key ran one job at a time, never went back to an
+// older payload, and ended by completing its newest. A key's batch numbers only grow.
+func (a *audit) checkDebouncedKeys() {
+	newest, spans := map[string]int64{}, map[string][]span{}
+	for id, job := range a.jobs {
+		if job.debounceKey != "" {
+			newest[job.debounceKey] = max(newest[job.debounceKey], a.client.want[id].batch)
+		}
+	}
+	for r, w := range a.runs {
+		if job := a.jobs[r.job]; job != nil && job.debounceKey != "" {
+			spans[job.debounceKey] = append(spans[job.debounceKey], job.span(r, w))
+		}
+	}
+	for key, batch := range newest {
+		runs := spans[key]
+		if n := peak(runs); n > 1 {
+			a.violated("the key of job %d ran %d jobs at once", runs[0].job, n)
+		}
+		slices.SortFunc(runs, func(a, b span) int { return cmp.Compare(a.claimed, b.claimed) })
+		var lastBatch, lastJob int64
+		for _, s := range runs {
+			ran := a.runs[run{s.job, s.claimed}].batch
+			if ran < lastBatch {
+				a.violated("job %d ran after job %d, which has its key and a newer payload", s.job, lastJob)
+			}
+			lastBatch, lastJob = ran, s.job
+		}
+		if lastBatch != batch || a.jobs[lastJob].state != queue.StateCompleted {
+			a.violated("the debounced payload of batch %d was its key's newest, but did not complete last", batch)
+		}
+	}
+}
+
+// tableFaults are queries for ids that the tables must not hold once every job has ended.
+var tableFaults = map[string]string{
+	"job %d is not in exactly one state table": `
+		select id from queue.job left join (
+			select id, true as stored from queue.waiting union all select id, true from queue.blocked
+			union all select id, true from queue.running union all select id, true from queue.failed
+			union all select id, true from queue.done) s using (id)
+		group by id having count(stored) <> 1`,
+	"job %d is gone, but its state is left":    `select id from queue._job_state except select id from queue.job`,
+	"job %d is gone, but its details are left": `select id from queue.job_detail except select id from queue.job`,
+	"job %d is still blocked":                  `select id from queue.blocked`,
+	"job %d still holds a key":                 `select job_id from queue.job_key where until is null`,
+	"job %d is still next in line for a key":   `select next_id from queue.job_key where next_id is not null`,
+	"job %d is done, but will never be pruned": `select id from queue.done except select unnest(ids) from queue.done_log`,
+	"lease %d is gone, but its shortage of connections is left": `
+		select lease_id from queue.connection_shortage except select id from queue.lease`,
+}
+
+func (a *audit) checkTables() {
+	for violation, query := range tableFaults {
+		var id int64
+		a.forEachRow(query, []any{&id}, func() error { a.violated(violation, id); return nil })
 	}
 }
 

@@ -59,13 +59,13 @@ type keyed struct {
 
 // insertKeyed inserts with one key several times. A duplicate must name the latest
 // job; for each insert that was none, allowed is given that job as it is afterwards.
-func (c *client) insertKeyed(key queue.InsertOption, pause func(), allowed func(earlier *queue.Info, in keyed) bool, duplicate func(keyed)) error {
+func (c *client) insertKeyed(key queue.InsertOption, work script, pause func(), allowed func(earlier *queue.Info, in keyed) bool, duplicate func(keyed)) error {
 	var latest int64
 	for range 5 {
 		var in keyed
 		if err := c.transact(func(tx pgx.Tx, batch int64) (err error) {
-			in.batch = batch
-			in.Inserted, err = queue.Insert(c.ctx, tx, transactional{Batch: batch, Sleep: 50 * time.Millisecond}, key, urgent)
+			in.batch, work.Batch = batch, batch
+			in.Inserted, err = queue.Insert(c.ctx, tx, transactional(work), key, urgent)
 			in.after = time.Now()
 			return err
 		}); err != nil {
@@ -97,20 +97,23 @@ func (c *client) insertKeyed(key queue.InsertOption, pause func(), allowed func(
 func (c *client) newKey() string { return fmt.Sprint(c.batches.Add(1)) }
 
 func (c *client) unique(pause func()) error {
-	return c.insertKeyed(queue.Unique(c.newKey()), pause, func(earlier *queue.Info, in keyed) bool {
+	return c.insertKeyed(queue.Unique(c.newKey()), script{Sleep: 50 * time.Millisecond}, pause, func(earlier *queue.Info, in keyed) bool {
 		return earlier.State.Finished() && earlier.FinishedAt.Before(in.after)
 	}, func(keyed) {})
 }
 
 func (c *client) uniqueFor(pause func()) error {
 	const period = 250 * time.Millisecond
-	return c.insertKeyed(queue.UniqueFor(c.newKey(), period), pause, func(earlier *queue.Info, in keyed) bool {
+	return c.insertKeyed(queue.UniqueFor(c.newKey(), period), script{Sleep: 50 * time.Millisecond}, pause, func(earlier *queue.Info, in keyed) bool {
 		return in.after.Sub(earlier.CreatedAt) >= period
 	}, func(keyed) {})
 }
 
+// debounce inserts jobs that are slow and fail once, so that a key's next job often comes
+// while the last one runs or waits for its retry.
 func (c *client) debounce(pause func()) error {
-	return c.insertKeyed(queue.Debounce(c.newKey(), 100*time.Millisecond), pause, func(earlier *queue.Info, _ keyed) bool {
+	work := script{Sleep: 150 * time.Millisecond, Result: true, Fails: 1}
+	return c.insertKeyed(queue.Debounce(c.newKey(), 100*time.Millisecond), work, pause, func(earlier *queue.Info, _ keyed) bool {
 		return !earlier.StartedAt.IsZero()
 	}, func(in keyed) {
 		c.expect(in.ID, expectation{state: queue.StateCompleted, batch: in.batch})

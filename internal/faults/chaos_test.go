@@ -55,9 +55,10 @@ func TestChaos(t *testing.T) {
 
 func TestLedgerCheckFailsWithoutFencing(t *testing.T) {
 	s := newSceneWithServer(t)
-	s.unfence("complete", "and token = p_token", "", "return false", "return true")
-	s.unfence("record", "and token = o.token", "")
-	s.unfence("evict", "pg_terminate_backend(v_pid)", "1")
+	s.unfence("_complete_running", "and r.token = p_tokens[i]", "")
+	s.unfence("_complete_in_tx", "and token = p_token", "", "v_owned < v_count", "false")
+	s.unfence("_record_outcomes", "and token = o.token", "")
+	s.unfence("_terminate_holders", "pg_terminate_backend(v_pid)", "1")
 
 	violations := strings.Join(runChaos(s, plan{newSeed(), 200, 1, 500 * time.Millisecond}), "\n")
 	t.Logf("without fencing:\n%s", violations)
@@ -133,7 +134,7 @@ func (s *scene) awaitDrained() {
 	least, at := -1, time.Now()
 	for least != 0 && time.Since(at) < 2*patience {
 		time.Sleep(200 * time.Millisecond)
-		if left := s.number(`select count(*) from queue.job where state <> 'failed'`); least < 0 || left < least {
+		if left := s.number(`select count(*) from queue.jobs where finished_at is null`); least < 0 || left < least {
 			least, at = left, time.Now()
 		}
 	}

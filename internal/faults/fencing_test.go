@@ -87,13 +87,13 @@ func forRoles(t *testing.T, test func(t *testing.T, s *scene, frozen, rescuer ur
 	}
 }
 
-// Here rescue races a completion: the job's row is locked, and COMMIT is on its way.
+// Here rescue races a completion, which is on its way together with its COMMIT.
 func TestWorkerFrozenJustBeforeCommitDoesNotHoldItsJob(t *testing.T) {
 	t.Parallel()
 	forRoles(t, func(t *testing.T, s *scene, frozenRole, rescuerRole urlOption) {
 		network := newProxy(t, s.server.Addr())
-		frozen := s.start(spec{URL: s.url(frozenRole, via(network.addr())), Lease: shortLease})
-		commit := network.holdRequest("; commit")
+		frozen := s.start(spec{URL: s.url(frozenRole, via(network.addr()), queryMode("exec")), Lease: shortLease})
+		commit := network.holdRequest("._complete_in_tx(")
 		id := s.insert(transactional{})
 		commit.await(t)
 		frozen.freeze()
@@ -127,7 +127,7 @@ func freezeUnderAHugeReply(t *testing.T, pull string) {
 		s.exec(`
 			create function stall() returns trigger language plpgsql as
 			$$ begin perform set_config('lock_timeout', '0', true), pg_advisory_xact_lock_shared(1, 1); return new; end $$;
-			create trigger stall before update on queue.job for each row when (new.state = 'running') execute function stall()`)
+			create trigger stall before insert on queue.running for each row execute function stall()`)
 		stall := s.begin()
 		_, err := stall.Exec(t.Context(), `select pg_advisory_xact_lock(1, 1)`)
 		require.NoError(t, err)

@@ -74,7 +74,7 @@ func TestLimitsHoldAcrossFourProcessesAndACrash(t *testing.T) {
 				w.open()
 			}
 			require.NoError(t, queue.Resume(t.Context(), s.db, "default"))
-			eventually(t, "the work is under way", func() bool { return s.number(`select count(*) from queue.history`) >= 20 })
+			eventually(t, "the work is under way", func() bool { return s.number(`select count(*) from queue.done`) >= 20 })
 			victim.kill()
 			gone := map[*process]time.Time{victim: time.Now()}
 			s.awaitAllEnded()

@@ -57,7 +57,7 @@ func TestRunningJobsRowCanBeDeleted(t *testing.T) {
 	for _, id := range ids {
 		w.await(started, id)
 	}
-	s.exec(`delete from queue.job`)
+	s.exec(`delete from queue.running; delete from queue.job`)
 
 	w.open()
 	s.completesFirstTime(s.insert(plain{}))

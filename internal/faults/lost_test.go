@@ -40,7 +40,7 @@ func TestClaimThatArrivesAfterThePoolGaveUpOnItTakesNothing(t *testing.T) {
 	// Long enough to survive the wait for the claim, which is two thirds of it.
 	w := s.start(spec{URL: s.url(via(network.addr()), queryMode("exec")), Lease: 6 * time.Second,
 		Queues: map[string]int{"default": 1}})
-	claim := network.holdRequest(".claim(")
+	claim := network.holdRequest("._claim(")
 	claim.await(t)
 	w.await(started, s.insert(plain{Hold: true}))
 
@@ -89,11 +89,11 @@ func TestOutcomeThatIsLostUnnoticedLeavesNoJobRunning(t *testing.T) {
 		w := s.start(spec{URL: s.url(s.pgbouncer(), queryMode("exec")), Lease: lease})
 		id := s.insert(plain{Hold: true})
 		w.await(started, id)
-		s.exec(`create table saved as table queue.job`)
+		s.exec(`create table saved as table queue.running`)
 		w.open()
 		s.awaitState(id, queue.StateCompleted)
 		time.Sleep(time.Second) // for the pool to finish opening connections, which makes it look
-		s.exec(`delete from queue.history; insert into queue.job table saved`)
+		s.exec(`delete from queue.done; delete from queue.done_log; insert into queue.running table saved`)
 		return s, w, id
 	}
 	t.Run("while the pool runs", func(t *testing.T) {

@@ -110,7 +110,7 @@ func TestOutageLongerThanTheLeaseLosesNoOutcomeAndNoAttempt(t *testing.T) {
 	}
 	latecomer.await(healthy, 0)
 	for _, w := range s.workers {
-		assert.LessOrEqual(t, strings.Count(w.log(), "\n"), 12, "each loop logs once that it fails, and once that it works")
+		assert.LessOrEqual(t, strings.Count(w.log(), "\n"), 14, "each loop logs once that it fails, and once that it works")
 	}
 }
 

@@ -219,6 +219,6 @@ func (s *scene) terminateBackends() {
 func (s *scene) awaitAllEnded() {
 	s.t.Helper()
 	eventually(s.t, "every job has ended", func() bool {
-		return s.number(`select count(*) from queue.job where state <> 'failed'`) == 0
+		return s.number(`select count(*) from queue.jobs where finished_at is null`) == 0
 	})
 }

@@ -163,3 +163,14 @@ func TestShutdownSpendsItsGraceOnOutcomesToo(t *testing.T) {
 	w.stop()
 	s.completesFirstTime(id)
 }
+
+// The claim holds a connection for a transactional handler, which Run must still close.
+func TestShutdownEndsThoughAClaimIsNeverAnswered(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	network := newProxy(t, s.server.Addr())
+	w := s.start(spec{URL: s.url(via(network.addr()), queryMode("exec")), Lease: never, Grace: 100 * time.Millisecond})
+	s.completesFirstTime(s.insert(transactional{}))
+	network.holdRequest("._claim(").await(t)
+	w.stop()
+}
