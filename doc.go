@@ -40,6 +40,10 @@
 //     is refused, with the cause.
 //  6. A failed job stays until someone retries or deletes it.
 //  7. The database's clock decides what is due. Notifications only speed things up.
+//  8. A job is claimed only when its handler can begin: a worker is free and, for
+//     [RegisterTx], a connection is open.
+//  9. A job's end and all that follows from it, such as freeing its key and inserting
+//     its alert, commit together, whoever ends it and however.
 //
 // # Where to look
 //
