@@ -55,7 +55,7 @@ func TestClaimInABacklogStartsAfterTheLastJobTaken(t *testing.T) {
 	p := newPool(t, 2, "a")
 	old := p.dbNow().Add(-time.Hour)
 	claimedAt := p.dbNow()
-	p.claim(model.Claim{Scan: ms, Jobs: []*model.Claimed{job("a", 9, 0, old), job("a", 7, 0, old)}})
+	p.claim(model.Claim{Scan: ms, Jobs: []*model.Claimed{job("a", 9, old), job("a", 7, old)}})
 
 	request := p.plan().Plain[0]
 	assert.Equal(t, model.Position{AfterAt: old, AfterID: 9}, from(request, 0), "the reply may come in any order")

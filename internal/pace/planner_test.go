@@ -67,13 +67,13 @@ func (p *pool) sleep() time.Duration {
 
 func (p *pool) jobs(queue string, n int) (jobs []*model.Claimed) {
 	for id := range n {
-		jobs = append(jobs, job(queue, int64(id+1), 0, p.dbNow().Add(-time.Minute)))
+		jobs = append(jobs, job(queue, int64(id+1), p.dbNow().Add(-time.Minute)))
 	}
 	return jobs
 }
 
-func job(queue string, id int64, priority int, runAt time.Time) *model.Claimed {
-	return &model.Claimed{Info: model.Info{ID: id, Queue: queue, Priority: priority, RunAt: runAt}}
+func job(queue string, id int64, runAt time.Time) *model.Claimed {
+	return &model.Claimed{Info: model.Info{ID: id, Queue: queue, RunAt: runAt}}
 }
 
 func from(r model.ClaimRequest, priority int) model.Position {
@@ -299,7 +299,7 @@ func TestGroupedJobsDoNotMoveTheCursor(t *testing.T) {
 	t.Parallel()
 	p := newFairPool(t, "a")
 	first := model.Position{AfterAt: p.dbNow().Add(-time.Hour), AfterID: 4}
-	grouped := job("a", 99, 0, p.dbNow().Add(-time.Minute))
+	grouped := job("a", 99, p.dbNow().Add(-time.Minute))
 	grouped.Info.Group = "g"
 	p.claim(model.Claim{Fair: []string{"a"}, Jobs: []*model.Claimed{grouped}, Positions: []model.Position{first}, Truncated: true, Scan: ms})
 	assert.Equal(t, first, from(p.plan().Fair[0], 0))

@@ -163,7 +163,7 @@ func (s *simulation) step() {
 	if !plan.Empty() {
 		return
 	}
-	require.True(s.t, plan.Wait > 0, "the pool would spin")
+	require.Positive(s.t, plan.Wait, "the pool would spin")
 	if i := slices.IndexFunc(s.commits, func(r *row) bool { return r.notifies }); i >= 0 {
 		plan.Wait = min(plan.Wait, s.commits[i].commitAt.Sub(s.dbNow()))
 	}
