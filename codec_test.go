@@ -16,6 +16,7 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/testdb"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -61,7 +62,7 @@ func TestPayloadsArriveUnchanged(t *testing.T) {
 		sent = append(sent, randomSundry(r, i%3))
 	}
 	for _, p := range sent[:50] {
-		insertJob(t, db, p)
+		testkit.Insert(t, db, p)
 	}
 	_, err := queue.InsertMany(t.Context(), db, sent[50:])
 	require.NoError(t, err)
@@ -79,23 +80,23 @@ func TestPayloadsArriveUnchanged(t *testing.T) {
 		require.NoError(t, job.DecodeResult(&result))
 		assert.Equal(t, sent[i], result)
 	}
-	assert.Equal(t, 400, scalar[int](t, db, `select count(payload) from queue.jobs`), "the view copes with NUL")
+	assert.Equal(t, 400, testkit.Scalar[int](t, db, `select count(payload) from queue.jobs`), "the view copes with NUL")
 }
 
 func TestPayloadThatNoLongerDecodesFailsAlone(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	bad := insertJob(t, db, queue.Raw("task", []byte(`{"N":"one"}`)))
-	null := insertJob(t, db, queue.Raw("sundry", []byte(`null`)))
-	insertJob(t, db, queue.Raw("task", []byte(`{"N":1,"Removed":true}`)))
-	insertTasks(t, db, 5)
-	reg := tasks(succeed, hourly)
-	queue.Register(reg, func(context.Context, *queue.Job[*sundry]) error { return nil }, hourly)
-	startPool(t, db, reg, queue.Config{})
+	bad := testkit.Insert(t, db, queue.Raw("task", []byte(`{"N":"one"}`)))
+	null := testkit.Insert(t, db, queue.Raw("sundry", []byte(`null`)))
+	testkit.Insert(t, db, queue.Raw("task", []byte(`{"N":1,"Removed":true}`)))
+	testkit.InsertTasks(t, db, 5)
+	reg := testkit.Tasks(testkit.Succeed, testkit.Hourly)
+	queue.Register(reg, func(context.Context, *queue.Job[*sundry]) error { return nil }, testkit.Hourly)
+	testkit.StartPool(t, db, reg, queue.Config{})
 
-	awaitCount(t, db, queue.StateCompleted, 6)
-	assert.Contains(t, awaitState(t, db, bad, queue.StateRetrying).Errors[0].Message, ".N")
-	assert.Contains(t, awaitState(t, db, null, queue.StateRetrying).Errors[0].Message, "null")
+	testkit.AwaitCount(t, db, queue.StateCompleted, 6)
+	assert.Contains(t, testkit.AwaitState(t, db, bad, queue.StateRetrying).Errors[0].Message, ".N")
+	assert.Contains(t, testkit.AwaitState(t, db, null, queue.StateRetrying).Errors[0].Message, "null")
 }
 
 // carrier is a payload with one field of any type.
@@ -117,7 +118,7 @@ func TestPayloadThatItsUnmarshalerWouldChangeIsRefused(t *testing.T) {
 	db := queuetest.NewDB(t)
 	_, err := queue.Insert(t.Context(), db, carrier[centsFromDollars]{1999})
 	require.ErrorContains(t, err, "field Value: queue_test.centsFromDollars would not come back")
-	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.jobs`))
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.jobs`))
 }
 
 func TestDecodedProtobufMessageArrivesEqual(t *testing.T) {
@@ -127,7 +128,7 @@ func TestDecodedProtobufMessageArrivesEqual(t *testing.T) {
 	require.NoError(t, err)
 	var sent, got *timestamppb.Timestamp = new(timestamppb.Timestamp), nil
 	require.NoError(t, proto.Unmarshal(wire, sent))
-	insertJob(t, db, carrier[*timestamppb.Timestamp]{sent})
+	testkit.Insert(t, db, carrier[*timestamppb.Timestamp]{sent})
 
 	reg := queue.NewRegistry()
 	queue.Register(reg, func(_ context.Context, job *queue.Job[carrier[*timestamppb.Timestamp]]) error {
@@ -148,13 +149,13 @@ func TestJSONNestsUpTo9000Levels(t *testing.T) {
 		for _, p := range []queue.Payload{queue.Raw("carrier", nested(depth)), carrier[json.RawMessage]{nested(depth - 1)}} {
 			_, err := queue.Insert(t.Context(), db, p)
 			require.ErrorContains(t, err, refusal)
-			_, err = queue.InsertMany(t.Context(), db, []queue.Payload{task{}, p})
+			_, err = queue.InsertMany(t.Context(), db, []queue.Payload{testkit.Task{}, p})
 			require.ErrorContains(t, err, refusal)
 		}
 	}
-	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.jobs`))
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.jobs`))
 
-	id := insertJob(t, db, carrier[json.RawMessage]{nested(8999)})
+	id := testkit.Insert(t, db, carrier[json.RawMessage]{nested(8999)})
 	reg := queue.NewRegistry()
 	queue.Register(reg, func(ctx context.Context, job *queue.Job[carrier[json.RawMessage]]) error {
 		assert.Equal(t, nested(8999), job.Payload.Value)
@@ -166,5 +167,5 @@ func TestJSONNestsUpTo9000Levels(t *testing.T) {
 		return job.SetResult(nested(9000))
 	})
 	queuetest.WorkAll(t, db, reg)
-	assert.Equal(t, nested(9000), getJob(t, db, id).Result)
+	assert.Equal(t, nested(9000), testkit.Get(t, db, id).Result)
 }

@@ -12,34 +12,35 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
 func TestCancelEndsARunningJobsContext(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 2)
+	ids := testkit.InsertTasks(t, db, 2)
 	causes := make(chan error, 2)
-	startPool(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
+	testkit.StartPool(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
 		<-ctx.Done()
 		causes <- context.Cause(ctx)
 		if job.Payload.N == 1 {
 			return nil
 		}
 		return ctx.Err()
-	}), queue.Config{ShutdownGrace: patience})
-	awaitCount(t, db, queue.StateRunning, 2)
+	}), queue.Config{ShutdownGrace: testkit.Patience})
+	testkit.AwaitCount(t, db, queue.StateRunning, 2)
 	require.ErrorIs(t, queue.Delete(t.Context(), db, ids[0]), queue.ErrWrongState)
 	require.ErrorIs(t, queue.Retry(t.Context(), db, ids[0]), queue.ErrWrongState)
 
 	for _, id := range ids {
 		require.NoError(t, queue.Cancel(t.Context(), db, id))
 		began := time.Now()
-		require.ErrorIs(t, receive(t, causes), queue.ErrCancelled)
+		require.ErrorIs(t, testkit.Receive(t, causes), queue.ErrCancelled)
 		t.Log("the context ended after", time.Since(began))
 	}
-	awaitState(t, db, ids[0], queue.StateCancelled)
-	awaitState(t, db, ids[1], queue.StateCompleted)
+	testkit.AwaitState(t, db, ids[0], queue.StateCancelled)
+	testkit.AwaitState(t, db, ids[1], queue.StateCompleted)
 	require.NoError(t, queue.Cancel(t.Context(), db, ids[0]))
 	require.ErrorIs(t, queue.Cancel(t.Context(), db, ids[1]), queue.ErrWrongState)
 }
@@ -47,25 +48,25 @@ func TestCancelEndsARunningJobsContext(t *testing.T) {
 func TestControlFollowsTheCallersTransaction(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 3, queue.Delay(time.Hour))
-	tx := beginTx(t, db)
+	ids := testkit.InsertTasks(t, db, 3, queue.Delay(time.Hour))
+	tx := testkit.Begin(t, db)
 	require.NoError(t, queue.Cancel(t.Context(), tx, ids[0]))
 	require.NoError(t, queue.Retry(t.Context(), tx, ids[1]))
 	require.NoError(t, queue.Delete(t.Context(), tx, ids[2]))
 	for _, steer := range []func(context.Context, queue.DB, int64) error{queue.Cancel, queue.Retry, queue.Delete} {
 		require.ErrorIs(t, steer(t.Context(), tx, ids[2]), queue.ErrNotFound)
 	}
-	assert.Zero(t, countJobs(t, tx, queue.StateScheduled))
+	assert.Zero(t, testkit.Count(t, tx, queue.StateScheduled))
 	require.NoError(t, tx.Rollback(t.Context()))
-	assert.Equal(t, 3, countJobs(t, db, queue.StateScheduled))
+	assert.Equal(t, 3, testkit.Count(t, db, queue.StateScheduled))
 }
 
 func TestDeleteFindsAJobThatMovesWhileItWaits(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	for _, toHistory := range []bool{true, false} {
-		id := insertJob(t, db, task{})
-		tx := beginTx(t, db)
+		id := testkit.Insert(t, db, testkit.Task{})
+		tx := testkit.Begin(t, db)
 		if toHistory {
 			require.NoError(t, queue.Cancel(t.Context(), tx, id))
 		} else {
@@ -74,20 +75,20 @@ func TestDeleteFindsAJobThatMovesWhileItWaits(t *testing.T) {
 		}
 		done := make(chan error)
 		go func() { done <- queue.Delete(t.Context(), db, id) }()
-		awaitLockWait(t, db)
+		testkit.AwaitLockWait(t, db)
 		require.NoError(t, tx.Commit(t.Context()))
-		require.NoError(t, receive(t, done))
-		assert.Zero(t, countJobs(t, db))
+		require.NoError(t, testkit.Receive(t, done))
+		assert.Zero(t, testkit.Count(t, db))
 	}
 }
 
 func TestBulkControlNeedsAFilter(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertTasks(t, db, 2)
-	queuetest.WorkAll(t, db, tasks(succeed))
-	insertTasks(t, db, 3, queue.Group("g"))
-	insertTasks(t, db, 4, queue.OnQueue("q"))
+	testkit.InsertTasks(t, db, 2)
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+	testkit.InsertTasks(t, db, 3, queue.Group("g"))
+	testkit.InsertTasks(t, db, 4, queue.OnQueue("q"))
 
 	type bulk = func(context.Context, queue.DB, queue.Filter) (int64, error)
 	for _, step := range []struct {
@@ -117,30 +118,30 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, step.want, n)
 	}
-	assert.Equal(t, 3, countJobs(t, db))
+	assert.Equal(t, 3, testkit.Count(t, db))
 }
 
 // jobInEachState returns a database with seven tasks, and their ids by state.
 func jobInEachState(t *testing.T) (*pgxpool.Pool, map[queue.State]int64) {
 	t.Helper()
 	db := queuetest.NewDB(t)
-	g := newGate()
-	startPool(t, db, tasks(g.handle), queue.Config{Logger: silent})
+	g := testkit.NewGate()
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Logger: testkit.Silent})
 	ids := map[queue.State]int64{
-		queue.StateReady:     insertJob(t, db, task{}, queue.OnQueue("unworked")),
-		queue.StateScheduled: insertJob(t, db, task{}, queue.Delay(24*time.Hour)),
-		queue.StateCancelled: insertJob(t, db, task{}, queue.Delay(24*time.Hour)),
+		queue.StateReady:     testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("unworked")),
+		queue.StateScheduled: testkit.Insert(t, db, testkit.Task{}, queue.Delay(24*time.Hour)),
+		queue.StateCancelled: testkit.Insert(t, db, testkit.Task{}, queue.Delay(24*time.Hour)),
 	}
 	require.NoError(t, queue.Cancel(t.Context(), db, ids[queue.StateCancelled]))
 	for state, result := range map[queue.State]error{
-		queue.StateCompleted: nil, queue.StateFailed: queue.Permanent(errBoom), queue.StateRetrying: queue.RetryAfter(errBoom, time.Hour),
+		queue.StateCompleted: nil, queue.StateFailed: queue.Permanent(testkit.ErrBoom), queue.StateRetrying: queue.RetryAfter(testkit.ErrBoom, time.Hour),
 	} {
-		ids[state] = insertJob(t, db, task{})
-		g.open <- result
-		awaitState(t, db, ids[state], state)
+		ids[state] = testkit.Insert(t, db, testkit.Task{})
+		g.Open <- result
+		testkit.AwaitState(t, db, ids[state], state)
 	}
-	ids[queue.StateRunning] = insertJob(t, db, task{})
-	awaitState(t, db, ids[queue.StateRunning], queue.StateRunning)
+	ids[queue.StateRunning] = testkit.Insert(t, db, testkit.Task{})
+	testkit.AwaitState(t, db, ids[queue.StateRunning], queue.StateRunning)
 	require.Len(t, ids, len(queue.States()))
 	return db, ids
 }
@@ -160,7 +161,7 @@ func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
 	} {
 		// changed counts what a change takes, and undoes it.
 		changed := func(change func(queue.DB) (int64, error)) int64 {
-			tx := beginTx(t, db)
+			tx := testkit.Begin(t, db)
 			n, err := change(tx)
 			require.NoError(t, err)
 			require.NoError(t, tx.Rollback(t.Context()))
@@ -185,7 +186,7 @@ func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
 		}
 	}
 
-	tx := beginTx(t, db)
+	tx := testkit.Begin(t, db)
 	_, err := queue.RetryMany(t.Context(), tx, queue.Filter{Kinds: []string{"task"}})
 	require.NoError(t, err)
 	for was, id := range ids {
@@ -193,7 +194,7 @@ func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
 		if was == queue.StateFailed {
 			want = queue.StateReady
 		}
-		assert.Equal(t, want, getJob(t, tx, id).State, "retrying a kind, the job that was %s", was)
+		assert.Equal(t, want, testkit.Get(t, tx, id).State, "retrying a kind, the job that was %s", was)
 	}
 }
 
@@ -210,7 +211,7 @@ func getIDs(t *testing.T, db queue.DB, ids []int64) (found []int64) {
 func TestGetIDs(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 4)
+	ids := testkit.InsertTasks(t, db, 4)
 	require.NoError(t, queue.Cancel(t.Context(), db, ids[1]))
 	assert.Empty(t, getIDs(t, db, nil))
 	assert.Empty(t, getIDs(t, db, []int64{}))
@@ -218,7 +219,7 @@ func TestGetIDs(t *testing.T) {
 
 	var large []int64
 	for range 4 {
-		large = append(large, insertJob(t, db, chore{strings.Repeat("x", 11<<20)}))
+		large = append(large, testkit.Insert(t, db, testkit.Chore{Name: strings.Repeat("x", 11<<20)}))
 	}
 	assert.Equal(t, large, getIDs(t, db, large), "more bytes than one reply holds")
 }
@@ -235,11 +236,11 @@ func listAllIDs(t *testing.T, db queue.DB, filter queue.Filter) (ids []int64) {
 func TestListAll(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 1100)
+	ids := testkit.InsertTasks(t, db, 1100)
 	slices.Reverse(ids)
 	assert.Equal(t, ids, listAllIDs(t, db, queue.Filter{}))
 
-	tx := beginTx(t, db)
+	tx := testkit.Begin(t, db)
 	for job, err := range queue.ListAll(t.Context(), tx, queue.Filter{}) {
 		require.NoError(t, err)
 		require.NoError(t, queue.Delete(t.Context(), tx, job.ID), "the loop's body can use the connection")
@@ -261,8 +262,8 @@ func TestListAll(t *testing.T) {
 func TestListPagesThroughBothTables(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 10)
-	insertJob(t, db, chore{})
+	ids := testkit.InsertTasks(t, db, 10)
+	testkit.Insert(t, db, testkit.Chore{})
 	for i := 0; i < 10; i += 2 {
 		require.NoError(t, queue.Cancel(t.Context(), db, ids[i]))
 	}
@@ -277,7 +278,7 @@ func TestListPagesThroughBothTables(t *testing.T) {
 		if page.Before = listing.Next; page.Before == 0 {
 			break
 		}
-		insertJob(t, db, task{}) // does not shift the pages
+		testkit.Insert(t, db, testkit.Task{}) // does not shift the pages
 	}
 	assert.Equal(t, ids, seen)
 }
@@ -286,40 +287,40 @@ func TestPauseBindsPoolsAndPulls(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	require.NoError(t, queue.Pause(t.Context(), db, "default"))
-	insertJob(t, db, task{})
-	insertJob(t, db, task{}, queue.Group("g"))
-	startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"default": 1, "other": 1}})
-	awaitState(t, db, insertJob(t, db, task{}, queue.OnQueue("other")), queue.StateCompleted)
-	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+	testkit.Insert(t, db, testkit.Task{})
+	testkit.Insert(t, db, testkit.Task{}, queue.Group("g"))
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"default": 1, "other": 1}})
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("other")), queue.StateCompleted)
+	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 	require.NoError(t, err)
 	assert.Zero(t, n)
-	assert.Equal(t, 2, countJobs(t, db, queue.StateReady))
+	assert.Equal(t, 2, testkit.Count(t, db, queue.StateReady))
 
-	execSQL(t, db, `update queue.queue_setting set paused = false`) // a Resume whose notification is lost
-	awaitCount(t, db, queue.StateCompleted, 3)
+	testkit.Exec(t, db, `update queue.queue_setting set paused = false`) // a Resume whose notification is lost
+	testkit.AwaitCount(t, db, queue.StateCompleted, 3)
 }
 
 func TestAlertsDoNotLoop(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	require.ErrorContains(t, queue.SetAlert(t.Context(), db, chore{}, queue.Unique("k")), "unique key")
-	require.NoError(t, queue.SetAlert(t.Context(), db, chore{"alert"}, queue.OnQueue("ops"), queue.MaxAttempts(1)))
-	id := insertJob(t, db, task{}, queue.MaxAttempts(2))
+	require.ErrorContains(t, queue.SetAlert(t.Context(), db, testkit.Chore{}, queue.Unique("k")), "unique key")
+	require.NoError(t, queue.SetAlert(t.Context(), db, testkit.Chore{Name: "alert"}, queue.OnQueue("ops"), queue.MaxAttempts(1)))
+	id := testkit.Insert(t, db, testkit.Task{}, queue.MaxAttempts(2))
 
-	reg := tasks(returning(errBoom))
-	queue.Register(reg, func(ctx context.Context, _ *queue.Job[chore]) error {
-		_, err := queue.Insert(ctx, db, task{}, queue.MaxAttempts(1))
+	reg := testkit.Tasks(testkit.Returning(testkit.ErrBoom))
+	queue.Register(reg, func(ctx context.Context, _ *queue.Job[testkit.Chore]) error {
+		_, err := queue.Insert(ctx, db, testkit.Task{}, queue.MaxAttempts(1))
 		assert.NoError(t, err)
-		return errBoom
+		return testkit.ErrBoom
 	})
-	queuetest.WorkAll(t, db, reg, queue.Config{Backoff: noBackoff})
-	assert.Equal(t, id, queuetest.RequireInserted(t, db, chore{"alert"}).AlertFor)
-	assert.Equal(t, 3, countJobs(t, db, queue.StateFailed), "the job, its alert, and the alert's own job")
-	assert.Equal(t, 3, countJobs(t, db))
+	queuetest.WorkAll(t, db, reg, queue.Config{Backoff: testkit.NoBackoff})
+	assert.Equal(t, id, queuetest.RequireInserted(t, db, testkit.Chore{Name: "alert"}).AlertFor)
+	assert.Equal(t, 3, testkit.Count(t, db, queue.StateFailed), "the job, its alert, and the alert's own job")
+	assert.Equal(t, 3, testkit.Count(t, db))
 
 	require.NoError(t, queue.DeleteAlert(t.Context(), db))
 	require.NoError(t, queue.Retry(t.Context(), db, id))
 	queuetest.WorkAll(t, db, reg)
-	assert.Equal(t, 3, getJob(t, db, id).Attempt)
-	assert.Equal(t, 3, countJobs(t, db))
+	assert.Equal(t, 3, testkit.Get(t, db, id).Attempt)
+	assert.Equal(t, 3, testkit.Count(t, db))
 }

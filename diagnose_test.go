@@ -17,6 +17,7 @@ import (
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/pgserver"
 	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -53,29 +54,29 @@ func findingOf(t *testing.T, found []queue.Finding, code string) queue.Finding {
 
 func TestDiagnoseSchema(t *testing.T) {
 	t.Parallel()
-	tx := beginTx(t, emptyDB(t)) // which an error from the server would abort
+	tx := testkit.Begin(t, testkit.EmptyDB(t)) // which an error from the server would abort
 	assert.Equal(t, `Schema "queue" has no queue tables.`, findingOf(t, diagnose(t, tx), "schema").Problem)
 	require.NoError(t, queue.Migrate(t.Context(), tx))
 	assert.Empty(t, diagnose(t, tx))
 
-	execSQL(t, tx, `insert into queue.queue_migration values (99, 99)`)
+	testkit.Exec(t, tx, `insert into queue.queue_migration values (99, 99)`)
 	assert.Contains(t, findingOf(t, diagnose(t, tx), "schema").Advice, "Upgrade this program")
-	execSQL(t, tx, `delete from queue.queue_migration`)
+	testkit.Exec(t, tx, `delete from queue.queue_migration`)
 	assert.Contains(t, findingOf(t, diagnose(t, tx), "schema").Advice, "queue.Migrate")
 }
 
 func TestDiagnoseQueuesThatNobodyWorks(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	later := insertJob(t, db, chore{}, queue.Delay(time.Hour))
+	later := testkit.Insert(t, db, testkit.Chore{}, queue.Delay(time.Hour))
 	assert.Empty(t, diagnose(t, db), "nothing is due")
 	assert.Equal(t, []string{"no_pool", "not_due"}, codesOf(t, explainJob(t, db, later)))
 
-	id := insertJob(t, db, chore{})
-	insertJob(t, db, chore{}, queue.Group("a"))
+	id := testkit.Insert(t, db, testkit.Chore{})
+	testkit.Insert(t, db, testkit.Chore{}, queue.Group("a"))
 	assert.Equal(t, `No live pool works queue "default", and 2 jobs are ready.`, findingOf(t, diagnose(t, db), "no_pool").Problem)
 
-	startPool(t, db, tasks(succeed), queue.Config{})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
 	require.NoError(t, queue.Pause(t.Context(), db, "another"))
 	found := diagnose(t, db)
 	require.Equal(t, []string{"unhandled_kind", "paused"}, codesOf(t, found), "urgent first")
@@ -95,14 +96,14 @@ func TestDiagnoseReachedLimits(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(limits), func(t *testing.T) {
 			t.Parallel()
-			db, g := queuetest.NewDB(t), newGate()
-			defer close(g.open)
+			db, g := queuetest.NewDB(t), testkit.NewGate()
+			defer close(g.Open)
 			require.NoError(t, queue.SetLimits(t.Context(), db, "default", limits))
-			startPool(t, db, tasks(g.handle), queue.Config{})
-			awaitState(t, db, insertJob(t, db, task{}, queue.Group("a")), queue.StateRunning)
+			testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+			testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}, queue.Group("a")), queue.StateRunning)
 			assert.Empty(t, diagnose(t, db), "the limit holds nothing back yet")
 
-			id := insertJob(t, db, task{}, queue.Group("a"))
+			id := testkit.Insert(t, db, testkit.Task{}, queue.Group("a"))
 			for _, found := range [][]queue.Finding{diagnose(t, db), explainJob(t, db, id)} {
 				require.Equal(t, []string{"limit"}, codesOf(t, found))
 				assert.Equal(t, problem, found[0].Problem)
@@ -115,17 +116,17 @@ func TestDiagnoseHeldGroups(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Ordered: true}))
-	broken, slow := insertTasks(t, db, 2, queue.Group("broken")), insertTasks(t, db, 2, queue.Group("slow"))
-	alone := insertJob(t, db, task{}, queue.Group("alone"))
-	startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	broken, slow := testkit.InsertTasks(t, db, 2, queue.Group("broken")), testkit.InsertTasks(t, db, 2, queue.Group("slow"))
+	alone := testkit.Insert(t, db, testkit.Task{}, queue.Group("alone"))
+	testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		if job.Group == "slow" {
 			return queue.RetryAfter(errors.New("later"), time.Hour)
 		}
 		return queue.Permanent(errors.New("no"))
 	}), queue.Config{})
-	awaitState(t, db, broken[0], queue.StateFailed)
-	awaitState(t, db, alone, queue.StateFailed)
-	awaitState(t, db, slow[0], queue.StateRetrying)
+	testkit.AwaitState(t, db, broken[0], queue.StateFailed)
+	testkit.AwaitState(t, db, alone, queue.StateFailed)
+	testkit.AwaitState(t, db, slow[0], queue.StateRetrying)
 
 	found := diagnose(t, db)
 	require.Equal(t, []string{"held_group", "held_group"}, codesOf(t, found))
@@ -139,21 +140,21 @@ func TestDiagnoseHeldGroups(t *testing.T) {
 
 func TestExplainAJobThatOnlyWaitsItsTurn(t *testing.T) {
 	t.Parallel()
-	db, g := queuetest.NewDB(t), newGate()
-	defer close(g.open)
-	startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(1)})
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(1)})
 
-	tx := beginTx(t, db) // so that the pool cannot see the job
-	id := insertJob(t, tx, task{})
+	tx := testkit.Begin(t, db) // so that the pool cannot see the job
+	id := testkit.Insert(t, tx, testkit.Task{})
 	assert.Equal(t, []string{"next"}, codesOf(t, explainJob(t, tx, id)))
-	running := awaitState(t, db, insertJob(t, db, task{}), queue.StateRunning)
+	running := testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateRunning)
 	assert.Equal(t, []string{"busy"}, codesOf(t, explainJob(t, tx, id)))
 	require.NoError(t, queue.Pause(t.Context(), db, "default"))
 	assert.Equal(t, []string{"paused"}, codesOf(t, explainJob(t, tx, id)))
-	execSQL(t, tx, `update queue.job set expires_at = now() where id = $1`, id)
+	testkit.Exec(t, tx, `update queue.job set expires_at = now() where id = $1`, id)
 	assert.Equal(t, []string{"expired", "paused"}, codesOf(t, explainJob(t, tx, id)))
-	execSQL(t, tx, `update queue.job set expires_at = now() + '1 hour' where id = $1`, id)
-	execSQL(t, tx, `update queue.waiting set run_at = now() + '2 hours' where id = $1`, id)
+	testkit.Exec(t, tx, `update queue.job set expires_at = now() + '1 hour' where id = $1`, id)
+	testkit.Exec(t, tx, `update queue.waiting set run_at = now() + '2 hours' where id = $1`, id)
 	assert.Contains(t, explainJob(t, tx, id)[0].Problem, "will expire before")
 
 	assert.Empty(t, explainJob(t, db, running.ID))
@@ -164,36 +165,36 @@ func TestExplainAJobThatOnlyWaitsItsTurn(t *testing.T) {
 func TestDiagnoseAQueueThatOnlyPullsWork(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertJob(t, db, task{})
-	queuetest.WorkAll(t, db, tasks(succeed))
-	ids := insertTasks(t, db, 2)
+	testkit.Insert(t, db, testkit.Task{})
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+	ids := testkit.InsertTasks(t, db, 2)
 	assert.Equal(t, []string{"no_pool"}, codesOf(t, diagnose(t, db)), "a pool that has stopped does not count")
 
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 	require.NoError(t, err)
 	assert.Empty(t, diagnose(t, db))
 	assert.Contains(t, findingOf(t, explainJob(t, db, ids[1]), "next").Problem, "Dequeue")
 
-	insertJob(t, db, chore{})
+	testkit.Insert(t, db, testkit.Chore{})
 	found := diagnose(t, db)
 	require.Equal(t, []string{"unhandled_kind"}, codesOf(t, found))
 	assert.Equal(t, "chore", found[0].Kind)
 
-	execSQL(t, db, `update queue.tally set minute = minute - interval '61 minutes'`)
+	testkit.Exec(t, db, `update queue.tally set minute = minute - interval '61 minutes'`)
 	assert.Equal(t, []string{"no_pool"}, codesOf(t, diagnose(t, db)), "the pulls have stopped")
 }
 
 func TestDiagnoseAPoolThatIsShortOfConnections(t *testing.T) {
 	t.Parallel()
-	db, g := queuetest.NewDB(t), newGate()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[task]) error { return g.handle(ctx, job) })
-	queue.Register(reg, func(context.Context, *queue.Job[chore]) error { return nil })
-	startPool(t, reconfigured(t, db, func(cfg *pgxpool.Config) { cfg.MaxConns = 4 }), reg, queue.Config{Queues: workers(50)})
-	ids := insertTasks(t, db, 10)
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[testkit.Task]) error { return g.Handle(ctx, job) })
+	queue.Register(reg, func(context.Context, *queue.Job[testkit.Chore]) error { return nil })
+	testkit.StartPool(t, testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) { cfg.MaxConns = 4 }), reg, queue.Config{Queues: testkit.Workers(50)})
+	ids := testkit.InsertTasks(t, db, 10)
 
 	var found []queue.Finding
-	eventually(t, "the pool reports its shortage", func() bool {
+	testkit.Eventually(t, "the pool reports its shortage", func() bool {
 		found = diagnose(t, db)
 		return len(found) > 0
 	})
@@ -202,26 +203,26 @@ func TestDiagnoseAPoolThatIsShortOfConnections(t *testing.T) {
 	assert.Contains(t, found[0].Problem, "MaxConns is 4")
 	assert.Equal(t, found, explainJob(t, db, ids[9]))
 
-	tx := beginTx(t, db) // so that the pool cannot see the jobs
-	assert.Equal(t, []string{"next"}, codesOf(t, explainJob(t, tx, insertJob(t, tx, chore{}))), "a plain handler needs no connection")
-	assert.Equal(t, []string{"not_due"}, codesOf(t, explainJob(t, tx, insertJob(t, tx, task{}, queue.Delay(time.Hour)))))
-	execSQL(t, tx, `update queue.connection_shortage set until = now()`)
+	tx := testkit.Begin(t, db) // so that the pool cannot see the jobs
+	assert.Equal(t, []string{"next"}, codesOf(t, explainJob(t, tx, testkit.Insert(t, tx, testkit.Chore{}))), "a plain handler needs no connection")
+	assert.Equal(t, []string{"not_due"}, codesOf(t, explainJob(t, tx, testkit.Insert(t, tx, testkit.Task{}, queue.Delay(time.Hour)))))
+	testkit.Exec(t, tx, `update queue.connection_shortage set until = now()`)
 	assert.Empty(t, diagnose(t, tx), "the report has expired")
 	require.NoError(t, tx.Rollback(t.Context()))
 
-	close(g.open)
-	awaitCount(t, db, queue.StateCompleted, len(ids))
+	close(g.Open)
+	testkit.AwaitCount(t, db, queue.StateCompleted, len(ids))
 	assert.Empty(t, diagnose(t, db))
 }
 
 func TestExplainAJobThatWaitsForItsKey(t *testing.T) {
 	t.Parallel()
-	db, g := queuetest.NewDB(t), newGate()
-	defer close(g.open)
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Concurrency: 1}))
-	startPool(t, db, tasks(g.handle), queue.Config{})
-	first := awaitState(t, db, insertJob(t, db, task{1}, queue.Debounce("k", 0)), queue.StateRunning)
-	second := insertJob(t, db, task{2}, queue.Debounce("k", 0))
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+	first := testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{N: 1}, queue.Debounce("k", 0)), queue.StateRunning)
+	second := testkit.Insert(t, db, testkit.Task{N: 2}, queue.Debounce("k", 0))
 
 	found := explainJob(t, db, second)
 	require.Equal(t, []string{"held_key"}, codesOf(t, found))
@@ -229,7 +230,7 @@ func TestExplainAJobThatWaitsForItsKey(t *testing.T) {
 	assert.Empty(t, diagnose(t, db), "it is not the limit that holds the job back")
 
 	assert.EqualValues(t, 1, statsByName(t, db)["default"].Counts[queue.StateReady])
-	assert.Equal(t, 1, countJobs(t, db, queue.StateReady))
+	assert.Equal(t, 1, testkit.Count(t, db, queue.StateReady))
 	assert.Equal(t, []int64{second}, listAllIDs(t, db, queue.Filter{States: []queue.State{queue.StateReady}}))
 }
 
@@ -250,22 +251,22 @@ func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	}
 	db := connect(server.URL())
 	require.NoError(t, queue.Migrate(t.Context(), db))
-	execSQL(t, db, `create role visitor; select pg_create_physical_replication_slot('replica', true)`)
+	testkit.Exec(t, db, `create role visitor; select pg_create_physical_replication_slot('replica', true)`)
 	asVisitor := func() []queue.Finding {
-		tx := beginTx(t, db)
+		tx := testkit.Begin(t, db)
 		defer func() { _ = tx.Rollback(t.Context()) }()
-		execSQL(t, tx, `set local role visitor`)
+		testkit.Exec(t, tx, `set local role visitor`)
 		return diagnose(t, tx)
 	}
 	assert.Equal(t, []string{"no_access"}, codesOf(t, asVisitor()))
-	execSQL(t, db, `grant usage on schema queue to visitor; grant select on all tables in schema queue to visitor`)
+	testkit.Exec(t, db, `grant usage on schema queue to visitor; grant select on all tables in schema queue to visitor`)
 	assert.Empty(t, asVisitor())
 
 	snapshot := func(db *pgxpool.Pool) (pid int) {
 		tx, err := db.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
-		return scalar[int](t, tx, `select pg_backend_pid()`)
+		return testkit.Scalar[int](t, tx, `select pg_backend_pid()`)
 	}
 	standby, err := server.Standby(t.Context())
 	require.NoError(t, err)
@@ -274,14 +275,14 @@ func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	_, err = queue.NewWaiter(ownDB{replica}).Wait(t.Context(), 404)
 	require.ErrorIs(t, err, queue.ErrNotFound, "a Waiter can tell on a standby that it is in no transaction")
 	snapshot(replica)
-	eventually(t, "the standby reports its snapshot", func() bool {
-		return scalar[bool](t, db, `select exists (select from pg_stat_replication where backend_xmin is not null)`)
+	testkit.Eventually(t, "the standby reports its snapshot", func() bool {
+		return testkit.Scalar[bool](t, db, `select exists (select from pg_stat_replication where backend_xmin is not null)`)
 	})
 	pid := snapshot(db)
-	execSQL(t, db, `begin; select pg_current_xact_id(); prepare transaction 'it''s'`)
+	testkit.Exec(t, db, `begin; select pg_current_xact_id(); prepare transaction 'it''s'`)
 	assert.Empty(t, asVisitor(), "they are all young")
 
-	execSQL(t, db, `do $$ begin for i in 0..100000 loop perform pg_current_xact_id(); commit; end loop; end $$`)
+	testkit.Exec(t, db, `do $$ begin for i in 0..100000 loop perform pg_current_xact_id(); commit; end loop; end $$`)
 	found := fmt.Sprint(asVisitor())
 	assert.Contains(t, found, fmt.Sprintf("pg_terminate_backend(%d)", pid))
 	assert.Contains(t, found, "hot_standby_feedback")
@@ -297,9 +298,9 @@ func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	}
 	assert.Subset(t, names, []string{fmt.Sprint("session ", pid), "prepared it's"})
 
-	execSQL(t, replica, `alter system set primary_slot_name = 'replica'`)
-	execSQL(t, replica, `select pg_reload_conf()`)
-	eventually(t, "the slot is found", func() bool {
+	testkit.Exec(t, replica, `alter system set primary_slot_name = 'replica'`)
+	testkit.Exec(t, replica, `select pg_reload_conf()`)
+	testkit.Eventually(t, "the slot is found", func() bool {
 		return slices.ContainsFunc(asVisitor(), func(f queue.Finding) bool {
 			return f.Code == "vacuum" && f.Urgent && strings.HasPrefix(f.Problem, "Replication slot 'replica'")
 		})

@@ -18,20 +18,21 @@ import (
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/pgserver"
 	"github.com/queue/queue/internal/testdb"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
 func TestJobExistsExactlyWhenItsTransactionCommits(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	rolledBack, committed := beginTx(t, db), beginTx(t, db)
-	insertJob(t, rolledBack, task{1})
-	insertJob(t, committed, task{2})
-	assert.Zero(t, countJobs(t, db))
+	rolledBack, committed := testkit.Begin(t, db), testkit.Begin(t, db)
+	testkit.Insert(t, rolledBack, testkit.Task{N: 1})
+	testkit.Insert(t, committed, testkit.Task{N: 2})
+	assert.Zero(t, testkit.Count(t, db))
 	require.NoError(t, rolledBack.Rollback(t.Context()))
 	require.NoError(t, committed.Commit(t.Context()))
-	assert.Equal(t, 1, countJobs(t, db))
-	queuetest.RequireInserted(t, db, task{2})
+	assert.Equal(t, 1, testkit.Count(t, db))
+	queuetest.RequireInserted(t, db, testkit.Task{N: 2})
 }
 
 func TestDatabaseSQL(t *testing.T) {
@@ -39,7 +40,7 @@ func TestDatabaseSQL(t *testing.T) {
 	for _, driver := range []string{"pgx", "pq"} {
 		t.Run(driver, func(t *testing.T) {
 			t.Parallel()
-			db := emptyDB(t)
+			db := testkit.EmptyDB(t)
 			cfg := db.Config().ConnConfig
 			std := stdlib.OpenDB(*cfg)
 			if driver == "pq" {
@@ -55,20 +56,20 @@ func TestDatabaseSQL(t *testing.T) {
 			require.NoError(t, err)
 			in := queue.SQL(tx)
 			at := time.Date(2040, 1, 2, 3, 4, 5, 6000, time.UTC)
-			id := insertJob(t, in, chore{`"\{,} NULL`}, queue.RunAt(at))
-			insertJob(t, in, task{}, queue.Unique("a"))
+			id := testkit.Insert(t, in, testkit.Chore{Name: `"\{,} NULL`}, queue.RunAt(at))
+			testkit.Insert(t, in, testkit.Task{}, queue.Unique("a"))
 			batch, err := queue.InsertMany(t.Context(), in, []queue.Payload{
-				chore{`"\{,}`}, queue.With(task{1}, queue.RunAt(at), queue.Group("NULL")), queue.With(task{}, queue.Unique("a")),
+				testkit.Chore{Name: `"\{,}`}, queue.With(testkit.Task{N: 1}, queue.RunAt(at), queue.Group("NULL")), queue.With(testkit.Task{}, queue.Unique("a")),
 			})
 			require.NoError(t, err)
 			assert.True(t, batch[2].Duplicate)
-			assert.Zero(t, countJobs(t, db))
+			assert.Zero(t, testkit.Count(t, db))
 			require.NoError(t, tx.Commit())
 
 			in = queue.SQL(std)
-			assert.Equal(t, at, getJob(t, in, id).RunAt)
-			assert.Equal(t, "NULL", getJob(t, in, batch[1].ID).Group)
-			queuetest.RequireInserted(t, in, chore{`"\{,}`})
+			assert.Equal(t, at, testkit.Get(t, in, id).RunAt)
+			assert.Equal(t, "NULL", testkit.Get(t, in, batch[1].ID).Group)
+			queuetest.RequireInserted(t, in, testkit.Chore{Name: `"\{,}`})
 			require.NoError(t, queue.Cancel(t.Context(), in, id))
 			n, err := queue.RetryMany(t.Context(), in, queue.Filter{States: []queue.State{queue.StateCancelled}, CreatedBefore: at})
 			require.NoError(t, err)
@@ -78,8 +79,8 @@ func TestDatabaseSQL(t *testing.T) {
 			assert.EqualValues(t, 1, n)
 			require.NoError(t, queue.Pause(t.Context(), in, "q"))
 			require.NoError(t, queue.SetLimits(t.Context(), in, "q", queue.Limits{Ordered: true}))
-			require.NoError(t, queue.SetAlert(t.Context(), in, chore{}))
-			require.NoError(t, queue.SetSchedule(t.Context(), in, queue.Schedule{Name: "s", Cron: "@daily", Payload: task{}}))
+			require.NoError(t, queue.SetAlert(t.Context(), in, testkit.Chore{}))
+			require.NoError(t, queue.SetSchedule(t.Context(), in, queue.Schedule{Name: "s", Cron: "@daily", Payload: testkit.Task{}}))
 			require.NoError(t, queue.DeleteSchedule(t.Context(), in, "s"))
 		})
 	}
@@ -102,26 +103,26 @@ func TestOptionsOverrideTheTypesDefaults(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 
-	job := getJob(t, db, insertJob(t, db, task{}))
+	job := testkit.Get(t, db, testkit.Insert(t, db, testkit.Task{}))
 	assert.Equal(t, queue.Info{
 		ID: job.ID, Kind: "task", Queue: "default", State: queue.StateReady, MaxAttempts: 25, RawPayload: []byte(`{"N":0}`),
 		CreatedAt: job.CreatedAt, RunAt: job.CreatedAt, UpdatedAt: job.CreatedAt,
 	}, *job)
 
-	single := insertJob(t, db, report{Urgent: true})
+	single := testkit.Insert(t, db, report{Urgent: true})
 	batch, err := queue.InsertMany(t.Context(), db, []queue.Payload{
-		&report{Urgent: true}, queue.With(report{}, queue.MaxAttempts(9), queue.RunAt(time.Time{})), task{},
+		&report{Urgent: true}, queue.With(report{}, queue.MaxAttempts(9), queue.RunAt(time.Time{})), testkit.Task{},
 	}, queue.MaxAttempts(3), queue.Group("g"))
 	require.NoError(t, err)
 	for _, id := range []int64{single, batch[0].ID} {
-		job = getJob(t, db, id)
+		job = testkit.Get(t, db, id)
 		assert.Equal(t, []any{"reports", 3, 4, queue.StateScheduled}, []any{job.Queue, job.MaxAttempts, job.Priority, job.State})
 		assert.Equal(t, time.Hour, job.RunAt.Sub(job.CreatedAt))
 		assert.Equal(t, 2*time.Hour, job.ExpiresAt.Sub(job.CreatedAt))
 	}
-	job = getJob(t, db, batch[1].ID)
+	job = testkit.Get(t, db, batch[1].ID)
 	assert.Equal(t, []any{"reports", 9, 0, queue.StateReady, "g"}, []any{job.Queue, job.MaxAttempts, job.Priority, job.State, job.Group})
-	job = getJob(t, db, batch[2].ID)
+	job = testkit.Get(t, db, batch[2].ID)
 	assert.Equal(t, []any{"task", "default", time.Time{}}, []any{job.Kind, job.Queue, job.ExpiresAt})
 }
 
@@ -145,69 +146,69 @@ func (stamped) Kind() string { return "stamped" }
 
 func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
 	t.Parallel()
-	tx := beginTx(t, queuetest.NewDB(t))
+	tx := testkit.Begin(t, queuetest.NewDB(t))
 	for want, p := range map[string]queue.Payload{
 		"NaN":                    anything{math.NaN()},
 		"chan":                   anything{make(chan int)},
-		"UTF-8":                  chore{"\xff"},
+		"UTF-8":                  testkit.Chore{Name: "\xff"},
 		"hidden":                 secretive{hidden: 1},
 		"Time":                   stamped{},
-		"payload is nil":         (*task)(nil),
+		"payload is nil":         (*testkit.Task)(nil),
 		"is nil":                 nil,
 		"kind is empty":          queue.Raw("", []byte("{}")),
 		"holds NUL":              queue.Raw("a\x00", []byte("{}")),
 		"unexpected end":         queue.Raw("a", nil),
 		"invalid character":      queue.Raw("a", []byte("{oops}")),
-		"16 MiB":                 chore{strings.Repeat("x", 16<<20)},
-		"from -4 to 4, not 5":    queue.With(task{}, queue.Priority(5)),
-		"MaxAttempts must":       queue.With(task{}, queue.MaxAttempts(0)),
-		"queue name is empty":    queue.With(task{}, queue.OnQueue("")),
-		"the limit is 255":       queue.With(task{}, queue.Group(strings.Repeat("g", 256))),
-		"1970 and 9998":          queue.With(task{}, queue.RunAt(time.Unix(1<<40, 0))),
-		"expire before it is":    queue.With(task{}, queue.Delay(time.Hour), queue.Expires(time.Minute)),
-		"unique key is empty":    queue.With(task{}, queue.Unique("")),
-		"UniqueFor must be posi": queue.With(task{}, queue.UniqueFor("k", 0)),
-		"only one of Delay":      queue.With(task{}, queue.Debounce("k", time.Second), queue.Delay(time.Hour)),
-		"RunAt and Debounce":     queue.With(task{}, queue.RunAt(time.Now()), queue.Debounce("k", 0)),
-		"needs Debounce":         queue.With(task{}, queue.MaxWait(time.Hour)),
-		"at least as long":       queue.With(task{}, queue.Debounce("k", time.Hour), queue.MaxWait(time.Minute)),
+		"16 MiB":                 testkit.Chore{Name: strings.Repeat("x", 16<<20)},
+		"from -4 to 4, not 5":    queue.With(testkit.Task{}, queue.Priority(5)),
+		"MaxAttempts must":       queue.With(testkit.Task{}, queue.MaxAttempts(0)),
+		"queue name is empty":    queue.With(testkit.Task{}, queue.OnQueue("")),
+		"the limit is 255":       queue.With(testkit.Task{}, queue.Group(strings.Repeat("g", 256))),
+		"1970 and 9998":          queue.With(testkit.Task{}, queue.RunAt(time.Unix(1<<40, 0))),
+		"expire before it is":    queue.With(testkit.Task{}, queue.Delay(time.Hour), queue.Expires(time.Minute)),
+		"unique key is empty":    queue.With(testkit.Task{}, queue.Unique("")),
+		"UniqueFor must be posi": queue.With(testkit.Task{}, queue.UniqueFor("k", 0)),
+		"only one of Delay":      queue.With(testkit.Task{}, queue.Debounce("k", time.Second), queue.Delay(time.Hour)),
+		"RunAt and Debounce":     queue.With(testkit.Task{}, queue.RunAt(time.Now()), queue.Debounce("k", 0)),
+		"needs Debounce":         queue.With(testkit.Task{}, queue.MaxWait(time.Hour)),
+		"at least as long":       queue.With(testkit.Task{}, queue.Debounce("k", time.Hour), queue.MaxWait(time.Minute)),
 	} {
 		_, err := queue.Insert(t.Context(), tx, p)
 		require.ErrorContains(t, err, want)
 
-		_, err = queue.InsertMany(t.Context(), tx, []queue.Payload{task{}, p})
+		_, err = queue.InsertMany(t.Context(), tx, []queue.Payload{testkit.Task{}, p})
 		require.ErrorContains(t, err, want)
 		var refused *queue.BatchError
 		require.ErrorAs(t, err, &refused)
 		assert.Equal(t, 1, refused.Index)
 	}
-	_, err := queue.Insert(queue.WithMetadata(t.Context(), "k", "\x00"), tx, task{})
+	_, err := queue.Insert(queue.WithMetadata(t.Context(), "k", "\x00"), tx, testkit.Task{})
 	require.ErrorContains(t, err, "NUL")
-	_, err = queue.Insert(queue.WithMetadata(t.Context(), "k", strings.Repeat("v", 64<<10)), tx, task{})
+	_, err = queue.Insert(queue.WithMetadata(t.Context(), "k", strings.Repeat("v", 64<<10)), tx, testkit.Task{})
 	require.ErrorContains(t, err, "64 KiB")
-	assert.Zero(t, countJobs(t, tx), "the transaction is usable, and empty")
+	assert.Zero(t, testkit.Count(t, tx), "the transaction is usable, and empty")
 }
 
 func TestInsertManyOfAnySize(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 70_000)
+	ids := testkit.InsertTasks(t, db, 70_000)
 	assert.IsIncreasing(t, ids)
-	assert.Equal(t, 70_000, scalar[int](t, db, `
+	assert.Equal(t, 70_000, testkit.Scalar[int](t, db, `
 		select count(*) from unnest($1::bigint[]) with ordinality i(id, n) join queue.jobs using (id)
 		where (payload->>'N')::int = n - 1`, ids))
 
-	execSQL(t, db, `alter sequence queue.job_id increment 3`) // as if other inserts drew ids meanwhile
-	for n, id := range insertTasks(t, db, 3) {
-		assert.JSONEq(t, fmt.Sprintf(`{"N":%d}`, n), string(getJob(t, db, id).RawPayload))
+	testkit.Exec(t, db, `alter sequence queue.job_id increment 3`) // as if other inserts drew ids meanwhile
+	for n, id := range testkit.InsertTasks(t, db, 3) {
+		assert.JSONEq(t, fmt.Sprintf(`{"N":%d}`, n), string(testkit.Get(t, db, id).RawPayload))
 	}
 
 	pretty, err := queue.InsertMany(t.Context(), db, []queue.Payload{queue.Raw("a", []byte("{\n\"a\": \"\\n\"\r\n}\n")), queue.Raw("b", []byte("2"))})
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"a": "\n"}`, string(getJob(t, db, pretty[0].ID).RawPayload))
-	assert.Equal(t, "b", getJob(t, db, pretty[1].ID).Kind)
+	assert.JSONEq(t, `{"a": "\n"}`, string(testkit.Get(t, db, pretty[0].ID).RawPayload))
+	assert.Equal(t, "b", testkit.Get(t, db, pretty[1].ID).Kind)
 
-	none, err := queue.InsertMany(t.Context(), db, []task{})
+	none, err := queue.InsertMany(t.Context(), db, []testkit.Task{})
 	require.NoError(t, err)
 	assert.Empty(t, none)
 }
@@ -216,17 +217,17 @@ func TestInsertManyOverSeveralStatementsIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	big := queue.Raw("big", fmt.Appendf(nil, `"%s"`, strings.Repeat("x", 14<<20)))
-	batch := []queue.Payload{big, big, big, big, big, chore{}}
+	batch := []queue.Payload{big, big, big, big, big, testkit.Chore{}}
 
-	execSQL(t, db, `alter table queue.job add constraint no_chores check (kind <> 'chore')`)
+	testkit.Exec(t, db, `alter table queue.job add constraint no_chores check (kind <> 'chore')`)
 	_, err := queue.InsertMany(t.Context(), db, batch)
 	require.ErrorContains(t, err, "no_chores")
-	assert.Zero(t, countJobs(t, db))
+	assert.Zero(t, testkit.Count(t, db))
 
-	execSQL(t, db, `alter table queue.job drop constraint no_chores`)
+	testkit.Exec(t, db, `alter table queue.job drop constraint no_chores`)
 	inserted, err := queue.InsertMany(t.Context(), db, batch)
 	require.NoError(t, err)
-	assert.Equal(t, "chore", getJob(t, db, inserted[5].ID).Kind)
+	assert.Equal(t, "chore", testkit.Get(t, db, inserted[5].ID).Kind)
 
 	listing, err := queue.List(t.Context(), db, queue.Filter{}, queue.Page{})
 	require.NoError(t, err)
@@ -238,37 +239,37 @@ func TestMetadataReachesTheHandlerAndItsJobs(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	ctx := queue.WithMetadataHook(t.Context(), func(_ context.Context, m map[string]string) { m["trace"] = "t1" })
-	_, err := queue.Insert(queue.WithMetadata(ctx, "tenant", "acme"), db, task{})
+	_, err := queue.Insert(queue.WithMetadata(ctx, "tenant", "acme"), db, testkit.Task{})
 	require.NoError(t, err)
 
 	want := map[string]string{"tenant": "acme", "trace": "t1"}
-	queuetest.WorkAll(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
+	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
 		assert.Equal(t, want, queue.Metadata(ctx))
 		assert.Equal(t, want, job.Metadata)
-		_, err := queue.InsertMany(ctx, db, []chore{{}})
+		_, err := queue.InsertMany(ctx, db, []testkit.Chore{{}})
 		return err
 	}))
-	assert.Equal(t, want, queuetest.RequireInserted(t, db, chore{}).Metadata)
+	assert.Equal(t, want, queuetest.RequireInserted(t, db, testkit.Chore{}).Metadata)
 }
 
 func TestInsertFromSQL(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	job := getJob(t, db, scalar[int64](t, db, `select queue.insert('task', '{"N":1}')`))
+	job := testkit.Get(t, db, testkit.Scalar[int64](t, db, `select queue.insert('task', '{"N":1}')`))
 	assert.Equal(t, []any{"default", 0, 25, queue.StateReady}, []any{job.Queue, job.Priority, job.MaxAttempts, job.State})
 
-	job = getJob(t, db, scalar[int64](t, db, `select queue.insert('task', json_build_object('N', 2), queue => 'q', priority => -2,
+	job = testkit.Get(t, db, testkit.Scalar[int64](t, db, `select queue.insert('task', json_build_object('N', 2), queue => 'q', priority => -2,
 		delay => '1 hour', max_attempts => 3, expires => '2 hours', metadata => '{"a":"b"}', group_name => 'g')`))
 	assert.Equal(t, []any{"q", -2, 3, "g", map[string]string{"a": "b"}}, []any{job.Queue, job.Priority, job.MaxAttempts, job.Group, job.Metadata})
 	assert.WithinDuration(t, job.CreatedAt.Add(time.Hour), job.RunAt, time.Minute)
 	assert.Equal(t, 2*time.Hour, job.ExpiresAt.Sub(job.CreatedAt))
 
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		create table people ("Name" text);
 		create function greet() returns trigger language plpgsql as $$ begin perform queue.insert('chore', to_jsonb(new)); return new; end $$;
 		create trigger greet after insert on people for each row execute function greet();
 		insert into people values ('Ada')`)
-	queuetest.RequireInserted(t, db, chore{"Ada"})
+	queuetest.RequireInserted(t, db, testkit.Chore{Name: "Ada"})
 
 	for args, want := range map[string]string{
 		`'', '{}'`:                                  "kind must",
@@ -298,8 +299,8 @@ func TestInsertFromSQLNestsUpTo9000Levels(t *testing.T) {
 		`["\"` + strings.Repeat("[{", 10_000) + `"]`, // brackets in a string
 		`[` + strings.Repeat("[],", 10_000) + `{}]`,  // many, but shallow
 	} {
-		id := scalar[int64](t, db, `select queue.insert('task', $1::text)`, payload)
-		assert.Equal(t, payload, string(getJob(t, db, id).RawPayload))
+		id := testkit.Scalar[int64](t, db, `select queue.insert('task', $1::text)`, payload)
+		assert.Equal(t, payload, string(testkit.Get(t, db, id).RawPayload))
 	}
 	for _, payload := range []string{
 		testdb.NestedJSON(9001),
@@ -322,24 +323,24 @@ func TestTransactionThatDoesNotNotifyCanBePrepared(t *testing.T) {
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
 	require.NoError(t, queue.Migrate(t.Context(), db))
-	startPool(t, db, tasks(succeed), queue.Config{})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
 
 	conn, err := db.Acquire(t.Context())
 	require.NoError(t, err)
 	defer conn.Release()
-	execSQL(t, conn, `begin; set local queue.notify = off; select queue.insert('task', '{}')`)
-	insertTasks(t, conn, 2)
-	id := insertJob(t, conn, task{}, queue.Debounce("k", time.Hour))
+	testkit.Exec(t, conn, `begin; set local queue.notify = off; select queue.insert('task', '{}')`)
+	testkit.InsertTasks(t, conn, 2)
+	id := testkit.Insert(t, conn, testkit.Task{}, queue.Debounce("k", time.Hour))
 	require.NoError(t, queue.Retry(t.Context(), conn, id))
 	require.NoError(t, queue.Resume(t.Context(), conn, "default"))
 	require.NoError(t, queue.SetLimits(t.Context(), conn, "default", queue.Limits{}))
-	execSQL(t, conn, `prepare transaction 'order'`)
-	assert.Zero(t, countJobs(t, db))
-	execSQL(t, db, `commit prepared 'order'`)
-	awaitCount(t, db, queue.StateCompleted, 4)
+	testkit.Exec(t, conn, `prepare transaction 'order'`)
+	assert.Zero(t, testkit.Count(t, db))
+	testkit.Exec(t, db, `commit prepared 'order'`)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 4)
 
-	execSQL(t, conn, `begin`)
-	insertJob(t, conn, task{}, queue.OnQueue("other"))
+	testkit.Exec(t, conn, `begin`)
+	testkit.Insert(t, conn, testkit.Task{}, queue.OnQueue("other"))
 	_, err = conn.Exec(t.Context(), `prepare transaction 'notifies'`)
 	require.ErrorContains(t, err, "0A000", "the setting ended with its transaction")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -29,7 +30,7 @@ func insertGroups(t *testing.T, db queue.DB, n, seq int, opts ...queue.InsertOpt
 	t.Helper()
 	batch := make([]queue.Payload, n)
 	for g := range batch {
-		batch[g] = queue.With(task{seq}, queue.Group(fmt.Sprintf("g%04d", g)))
+		batch[g] = queue.With(testkit.Task{N: seq}, queue.Group(fmt.Sprintf("g%04d", g)))
 	}
 	inserted, err := queue.InsertMany(t.Context(), db, batch, opts...)
 	require.NoError(t, err)
@@ -39,7 +40,7 @@ func insertGroups(t *testing.T, db queue.DB, n, seq int, opts ...queue.InsertOpt
 // pullGroups takes one batch and returns the group of each job in it, sorted.
 func pullGroups(t *testing.T, db *pgxpool.Pool, n int) (groups []string) {
 	t.Helper()
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: n}, func(_ context.Context, _ pgx.Tx, jobs []*queue.Job[task]) error {
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: n}, func(_ context.Context, _ pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		for _, job := range jobs {
 			groups = append(groups, job.Group)
 		}
@@ -61,10 +62,10 @@ func TestBadLimitsAreRefused(t *testing.T) {
 func TestGroupsTakeTurnsWithinAPriority(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertTasks(t, db, 1000, queue.Group("big"))
-	insertTasks(t, db, 1000)
-	insertTasks(t, db, 3, queue.Group("small"))
-	insertTasks(t, db, 2, queue.Group("urgent"), queue.Priority(1))
+	testkit.InsertTasks(t, db, 1000, queue.Group("big"))
+	testkit.InsertTasks(t, db, 1000)
+	testkit.InsertTasks(t, db, 3, queue.Group("small"))
+	testkit.InsertTasks(t, db, 2, queue.Group("urgent"), queue.Priority(1))
 
 	var turns []string
 	for range 8 {
@@ -82,8 +83,8 @@ func TestConcurrencyLimitsAreReachedAndNeverExceeded(t *testing.T) {
 	}
 	var mu sync.Mutex
 	running := map[string]int{}
-	g := newGate()
-	reg := tasks(func(ctx context.Context, job *queue.Job[task]) error {
+	g := testkit.NewGate()
+	reg := testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
 		count := func(n int) {
 			mu.Lock()
 			defer mu.Unlock()
@@ -94,37 +95,37 @@ func TestConcurrencyLimitsAreReachedAndNeverExceeded(t *testing.T) {
 		}
 		count(1)
 		defer count(-1)
-		return g.handle(ctx, job)
+		return g.Handle(ctx, job)
 	})
 	for range 3 {
-		startPool(t, db, reg, queue.Config{Queues: workers(5), Poll: neverPoll})
+		testkit.StartPool(t, db, reg, queue.Config{Queues: testkit.Workers(5), Poll: neverPoll})
 	}
 	for range 7 {
-		receive(t, g.started)
+		testkit.Receive(t, g.Started)
 	}
 	assert.Empty(t, pullGroups(t, db, 5), "pulls are bound too")
-	close(g.open)
-	awaitCount(t, db, queue.StateCompleted, 300)
-	assert.Equal(t, 1, scalar[int](t, db, `select max(attempt) from queue.jobs`))
+	close(g.Open)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 300)
+	assert.Equal(t, 1, testkit.Scalar[int](t, db, `select max(attempt) from queue.jobs`))
 }
 
 func TestLimitsChangeWhilePoolsRun(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	g := newGate()
-	startPool(t, db, tasks(g.handle), queue.Config{Poll: neverPoll})
-	insertTasks(t, db, 3)
-	awaitCount(t, db, queue.StateRunning, 3)
+	g := testkit.NewGate()
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Poll: neverPoll})
+	testkit.InsertTasks(t, db, 3)
+	testkit.AwaitCount(t, db, queue.StateRunning, 3)
 
 	for _, limit := range []int{4, 6, 0} {
 		require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Concurrency: limit}))
-		insertTasks(t, db, 5)
+		testkit.InsertTasks(t, db, 5)
 		if limit == 0 {
 			limit = 18
 		}
-		awaitCount(t, db, queue.StateRunning, limit)
+		testkit.AwaitCount(t, db, queue.StateRunning, limit)
 	}
-	close(g.open)
+	close(g.Open)
 }
 
 func TestRatesHoldInEveryWindow(t *testing.T) {
@@ -133,25 +134,25 @@ func TestRatesHoldInEveryWindow(t *testing.T) {
 	for seq := range 9 {
 		insertGroups(t, db, 4, seq, queue.Priority(seq%2))
 	}
-	insertTasks(t, db, 20)
+	testkit.InsertTasks(t, db, 20)
 	for range 2 {
-		startPool(t, db, tasks(succeed), queue.Config{Poll: neverPoll})
+		testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Poll: neverPoll})
 	}
-	awaitCount(t, db, queue.StateCompleted, 56)
-	assert.GreaterOrEqual(t, scalar[time.Duration](t, db, `
+	testkit.AwaitCount(t, db, queue.StateCompleted, 56)
+	assert.GreaterOrEqual(t, testkit.Scalar[time.Duration](t, db, `
 		select min(gap) from (select started_at - lag(started_at, 10) over (order by started_at) as gap from queue.jobs) g`), 200*time.Millisecond)
-	assert.GreaterOrEqual(t, scalar[time.Duration](t, db, `
+	assert.GreaterOrEqual(t, testkit.Scalar[time.Duration](t, db, `
 		select min(gap) from (select started_at - lag(started_at, 3) over (partition by group_name order by started_at) as gap
 		                      from queue.jobs where group_name is not null) g`), 300*time.Millisecond)
-	execSQL(t, db, `update queue.start_log set until = until - interval '1 minute'`)
-	eventually(t, "the rates' state is gone", func() bool { return scalar[int](t, db, `select count(*) from queue.start_log`) == 0 })
+	testkit.Exec(t, db, `update queue.start_log set until = until - interval '1 minute'`)
+	testkit.Eventually(t, "the rates' state is gone", func() bool { return testkit.Scalar[int](t, db, `select count(*) from queue.start_log`) == 0 })
 }
 
 func TestGroupRateRemembersJobsThatTrickleIn(t *testing.T) {
 	t.Parallel()
 	db := limitedDB(t, queue.Limits{GroupRate: queue.Rate{Jobs: 2, Per: time.Hour}})
 	for _, want := range []int{1, 1, 0} {
-		insertJob(t, db, task{}, queue.Group("g"))
+		testkit.Insert(t, db, testkit.Task{}, queue.Group("g"))
 		assert.Len(t, pullGroups(t, db, 5), want)
 	}
 }
@@ -164,41 +165,41 @@ func TestOrderedRunsAGroupInLineThroughRetries(t *testing.T) {
 	}
 	var mu sync.Mutex
 	next := map[string]int{}
-	reg := tasks(func(_ context.Context, job *queue.Job[task]) error {
+	reg := testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		mu.Lock()
 		defer mu.Unlock()
 		assert.Equal(t, next[job.Group], job.Payload.N)
 		if job.ID%5 == 0 && job.Attempt == 1 {
-			return queue.RetryAfter(errBoom, 20*time.Millisecond)
+			return queue.RetryAfter(testkit.ErrBoom, 20*time.Millisecond)
 		}
 		next[job.Group]++
 		return nil
 	})
 	for range 3 {
-		startPool(t, db, reg, queue.Config{Poll: neverPoll, Logger: silent})
+		testkit.StartPool(t, db, reg, queue.Config{Poll: neverPoll, Logger: testkit.Silent})
 	}
-	awaitCount(t, db, queue.StateCompleted, 120)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 120)
 }
 
 func TestOrderedAcrossKindsAndOverlappingTransactions(t *testing.T) {
 	t.Parallel()
 	db := limitedDB(t, queue.Limits{Ordered: true})
-	slow := beginTx(t, db)
-	early := insertJob(t, slow, task{}, queue.Group("g"))
-	late := insertJob(t, db, task{}, queue.Group("g")) // does not wait for slow
-	other := insertJob(t, db, chore{}, queue.Group("g"))
-	last := insertJob(t, db, task{}, queue.Group("g"))
+	slow := testkit.Begin(t, db)
+	early := testkit.Insert(t, slow, testkit.Task{}, queue.Group("g"))
+	late := testkit.Insert(t, db, testkit.Task{}, queue.Group("g")) // does not wait for slow
+	other := testkit.Insert(t, db, testkit.Chore{}, queue.Group("g"))
+	last := testkit.Insert(t, db, testkit.Task{}, queue.Group("g"))
 
-	g := newGate()
-	startPool(t, db, tasks(g.handle), queue.Config{})
-	assert.Equal(t, late, receive(t, g.started).ID)
+	g := testkit.NewGate()
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+	assert.Equal(t, late, testkit.Receive(t, g.Started).ID)
 	require.NoError(t, slow.Commit(t.Context()))
 	assert.Empty(t, pullGroups(t, db, 5), "the earlier job waits for the one that is running")
-	close(g.open)
-	awaitState(t, db, early, queue.StateCompleted)
+	close(g.Open)
+	testkit.AwaitState(t, db, early, queue.StateCompleted)
 	assert.Empty(t, pullGroups(t, db, 5), "a kind that nobody here works holds its place")
 	require.NoError(t, queue.Delete(t.Context(), db, other))
-	awaitState(t, db, last, queue.StateCompleted)
+	testkit.AwaitState(t, db, last, queue.StateCompleted)
 }
 
 // With this many blocked groups the claim parks them, and each way out must bring them back.
@@ -219,19 +220,21 @@ func TestHeldGroupsResume(t *testing.T) {
 			for seq := range 4 {
 				insertGroups(t, db, groups, seq, queue.MaxAttempts(1))
 			}
-			startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+			testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 				if job.Payload.N == 0 && job.Attempt == 1 {
-					return errBoom
+					return testkit.ErrBoom
 				}
 				return nil
-			}), queue.Config{Queues: workers(100), Logger: silent})
-			awaitCount(t, db, queue.StateFailed, groups)
-			awaitState(t, db, insertJob(t, db, task{1}, queue.Group("free")), queue.StateCompleted)
-			eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(parked_until) from queue.waiting`) > groups })
-			assert.Equal(t, 3*groups, countJobs(t, db, queue.StateReady))
+			}), queue.Config{Queues: testkit.Workers(100), Logger: testkit.Silent})
+			testkit.AwaitCount(t, db, queue.StateFailed, groups)
+			testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{N: 1}, queue.Group("free")), queue.StateCompleted)
+			testkit.Eventually(t, "groups are parked", func() bool {
+				return testkit.Scalar[int](t, db, `select count(parked_until) from queue.waiting`) > groups
+			})
+			assert.Equal(t, 3*groups, testkit.Count(t, db, queue.StateReady))
 
 			require.NoError(t, release(db))
-			eventually(t, "nothing waits", func() bool { return countJobs(t, db, queue.StateReady, queue.StateRunning) == 0 })
+			testkit.Eventually(t, "nothing waits", func() bool { return testkit.Count(t, db, queue.StateReady, queue.StateRunning) == 0 })
 		})
 	}
 }
@@ -242,11 +245,11 @@ func TestGroupsParkedOverTheirRateResumeWhenItIsRaised(t *testing.T) {
 	for seq := range 2 {
 		insertGroups(t, db, 600, seq)
 	}
-	startPool(t, db, tasks(succeed), queue.Config{Queues: workers(100)})
-	awaitCount(t, db, queue.StateCompleted, 600)
-	eventually(t, "groups are parked", func() bool { return scalar[int](t, db, `select count(parked_until) from queue.waiting`) > 300 })
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: testkit.Workers(100)})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 600)
+	testkit.Eventually(t, "groups are parked", func() bool { return testkit.Scalar[int](t, db, `select count(parked_until) from queue.waiting`) > 300 })
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{GroupRate: queue.Rate{Jobs: 2, Per: time.Hour}}))
-	awaitCount(t, db, queue.StateCompleted, 1200)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1200)
 }
 
 // heldDB has enough ordered groups of a chore and then a task that a claim for tasks parks them.
@@ -254,10 +257,10 @@ func heldDB(t *testing.T) (db *pgxpool.Pool, heads, followers []queue.Inserted) 
 	t.Helper()
 	db = limitedDB(t, queue.Limits{Ordered: true})
 	heads, followers = insertGroups(t, db, 600, 0), insertGroups(t, db, 600, 1)
-	execSQL(t, db, `with job as (update queue.job set kind = 'chore' where id <= $1)
+	testkit.Exec(t, db, `with job as (update queue.job set kind = 'chore' where id <= $1)
 		update queue.waiting set kind = 'chore' where id <= $1`, heads[599].ID)
 	require.Empty(t, pullGroups(t, db, 600))
-	require.Equal(t, 600, scalar[int](t, db, `select count(parked_until) from queue.waiting`))
+	require.Equal(t, 600, testkit.Scalar[int](t, db, `select count(parked_until) from queue.waiting`))
 	return db, heads, followers
 }
 
@@ -266,38 +269,38 @@ func TestParkingNeverHidesTheHeadOfALine(t *testing.T) {
 	db, _, _ := heldDB(t)
 	// Like a job that commits between a claim's look at the clock and its walk.
 	insertGroups(t, db, 600, 2, queue.OnQueue("late"))
-	execSQL(t, db, `update queue.job set queue = 'default', grp = grp || '+' where queue = 'late';
+	testkit.Exec(t, db, `update queue.job set queue = 'default', grp = grp || '+' where queue = 'late';
 		update queue.waiting set run_at = now() + interval '1 second', queue = 'default', grp = grp || '+' where queue = 'late'`)
 	pullGroups(t, db, 600)
 
-	reg := tasks(succeed)
-	queue.Register(reg, ignore[chore])
-	startPool(t, db, reg, queue.Config{Queues: workers(100)})
-	awaitCount(t, db, queue.StateCompleted, 1800)
+	reg := testkit.Tasks(testkit.Succeed)
+	queue.Register(reg, testkit.Ignore[testkit.Chore])
+	testkit.StartPool(t, db, reg, queue.Config{Queues: testkit.Workers(100)})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1800)
 }
 
 func TestLockedFollowerHoldsUpOnlyItsOwnLine(t *testing.T) {
 	t.Parallel()
 	db, heads, followers := heldDB(t)
-	tx := beginTx(t, db)
+	tx := testkit.Begin(t, db)
 	require.NoError(t, queue.Cancel(t.Context(), tx, followers[0].ID))
-	reg := tasks(succeed)
-	queue.Register(reg, ignore[chore])
-	startPool(t, db, reg, queue.Config{Queues: workers(100)})
-	awaitState(t, db, heads[0].ID, queue.StateCompleted)
-	awaitCount(t, db, queue.StateCompleted, 1199)
+	reg := testkit.Tasks(testkit.Succeed)
+	queue.Register(reg, testkit.Ignore[testkit.Chore])
+	testkit.StartPool(t, db, reg, queue.Config{Queues: testkit.Workers(100)})
+	testkit.AwaitState(t, db, heads[0].ID, queue.StateCompleted)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1199)
 
 	require.NoError(t, tx.Rollback(t.Context()))
-	awaitState(t, db, followers[0].ID, queue.StateCompleted)
+	testkit.AwaitState(t, db, followers[0].ID, queue.StateCompleted)
 }
 
 func TestOneTenantsScheduledFloodDoesNotDelayAnothers(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	for _, group := range []string{"a", "b", "c"} {
-		insertTasks(t, db, map[string]int{"a": 3000, "b": 1, "c": 3000}[group], queue.Group(group), queue.Delay(time.Hour))
+		testkit.InsertTasks(t, db, map[string]int{"a": 3000, "b": 1, "c": 3000}[group], queue.Group(group), queue.Delay(time.Hour))
 	}
-	execSQL(t, db, `update queue.waiting set run_at = now(), parked_until = now()`)
+	testkit.Exec(t, db, `update queue.waiting set run_at = now(), parked_until = now()`)
 	assert.Equal(t, []string{"a", "b", "c"}, pullGroups(t, db, 3))
 }
 
@@ -306,12 +309,12 @@ func TestRunUntilIdleReturnsBesideHeldGroups(t *testing.T) {
 	db := queuetest.NewDB(t)
 	for i, name := range []string{"a", "b", "c"} {
 		require.NoError(t, queue.SetLimits(t.Context(), db, name, queue.Limits{Ordered: true}))
-		insertTasks(t, db, i, queue.OnQueue(name))
-		insertJob(t, db, chore{}, queue.OnQueue(name), queue.Group("g"))
-		insertJob(t, db, task{}, queue.OnQueue(name), queue.Group("g"))
+		testkit.InsertTasks(t, db, i, queue.OnQueue(name))
+		testkit.Insert(t, db, testkit.Chore{}, queue.OnQueue(name), queue.Group("g"))
+		testkit.Insert(t, db, testkit.Task{}, queue.OnQueue(name), queue.Group("g"))
 	}
-	queuetest.WorkAll(t, db, tasks(succeed))
-	assert.Equal(t, 3, countJobs(t, db, queue.StateCompleted))
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+	assert.Equal(t, 3, testkit.Count(t, db, queue.StateCompleted))
 }
 
 func TestTurnsLeaveNoRowsBehind(t *testing.T) {
@@ -321,8 +324,8 @@ func TestTurnsLeaveNoRowsBehind(t *testing.T) {
 		insertGroups(t, db, 100, seq)
 	}
 	for range 4 {
-		startPool(t, db, tasks(succeed), queue.Config{Queues: workers(3)})
+		testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: testkit.Workers(3)})
 	}
-	awaitCount(t, db, queue.StateCompleted, 1000)
-	assert.LessOrEqual(t, scalar[int](t, db, `select count(*) from queue.turn`), 4)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1000)
+	assert.LessOrEqual(t, testkit.Scalar[int](t, db, `select count(*) from queue.turn`), 4)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -28,14 +29,14 @@ func TestFourPoolsRunEachOfTwentyThousandJobsOnce(t *testing.T) {
 	var runs [jobs]atomic.Int32
 	var byPool [4]atomic.Int32
 	for i := range byPool {
-		startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+		testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 			runs[job.Payload.N].Add(1)
 			byPool[i].Add(1)
 			return nil
-		}), queue.Config{Queues: workers(50)})
+		}), queue.Config{Queues: testkit.Workers(50)})
 	}
-	insertTasks(t, db, jobs)
-	awaitCount(t, db, queue.StateCompleted, jobs)
+	testkit.InsertTasks(t, db, jobs)
+	testkit.AwaitCount(t, db, queue.StateCompleted, jobs)
 	for n := range runs {
 		require.EqualValues(t, 1, runs[n].Load(), "job %d", n)
 	}
@@ -47,42 +48,42 @@ func TestFourPoolsRunEachOfTwentyThousandJobsOnce(t *testing.T) {
 func TestOneWakeUpFillsEveryWorkerAndNoMore(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `analyze`) // while the tables are empty
-	g := newGate()
+	testkit.Exec(t, db, `analyze`) // while the tables are empty
+	g := testkit.NewGate()
 	queues := map[string]int{"wide": 100}
 	for i := range 8 {
 		queues[fmt.Sprint("q", i)] = i + 1
 	}
-	startPool(t, db, tasks(g.handle), queue.Config{Queues: queues, Poll: neverPoll, Logger: silent})
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: queues, Poll: neverPoll, Logger: testkit.Silent})
 
-	tx := beginTx(t, db)
+	tx := testkit.Begin(t, db)
 	for name := range queues {
 		for priority := -1; priority <= 1; priority++ {
-			insertTasks(t, tx, 60, queue.OnQueue(name), queue.Priority(priority))
+			testkit.InsertTasks(t, tx, 60, queue.OnQueue(name), queue.Priority(priority))
 		}
 	}
 	require.NoError(t, tx.Commit(t.Context()))
 	started := map[string]int{}
 	for range 136 {
-		started[receive(t, g.started).Queue]++
+		started[testkit.Receive(t, g.Started).Queue]++
 	}
 	assert.Equal(t, queues, started)
-	assert.Equal(t, 136, countJobs(t, db, queue.StateRunning))
-	close(g.open)
-	awaitCount(t, db, queue.StateCompleted, 9*180)
+	assert.Equal(t, 136, testkit.Count(t, db, queue.StateRunning))
+	close(g.Open)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 9*180)
 }
 
 func TestHigherPriorityThenOldestDueGoesFirst(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertJob(t, db, task{4}, queue.Priority(-4))
-	insertJob(t, db, task{2})
-	insertJob(t, db, task{3})
-	insertJob(t, db, task{1}, queue.RunAt(time.Now().Add(-time.Hour)))
-	insertJob(t, db, task{0}, queue.Priority(4))
-	insertJob(t, db, task{9}, queue.Priority(4), queue.Delay(time.Hour))
+	testkit.Insert(t, db, testkit.Task{N: 4}, queue.Priority(-4))
+	testkit.Insert(t, db, testkit.Task{N: 2})
+	testkit.Insert(t, db, testkit.Task{N: 3})
+	testkit.Insert(t, db, testkit.Task{N: 1}, queue.RunAt(time.Now().Add(-time.Hour)))
+	testkit.Insert(t, db, testkit.Task{N: 0}, queue.Priority(4))
+	testkit.Insert(t, db, testkit.Task{N: 9}, queue.Priority(4), queue.Delay(time.Hour))
 	var order []int
-	queuetest.WorkAll(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	queuetest.WorkAll(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		order = append(order, job.Payload.N)
 		return nil
 	}))
@@ -92,33 +93,33 @@ func TestHigherPriorityThenOldestDueGoesFirst(t *testing.T) {
 func TestScheduledJobsAndRetriesStartWithoutAPoll(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		assert.False(t, job.StartedAt.Before(job.RunAt), "never early")
 		t.Log("started late by", job.StartedAt.Sub(job.RunAt))
 		if job.Attempt == 1 {
-			return queue.RetryAfter(errBoom, 1500*time.Millisecond)
+			return queue.RetryAfter(testkit.ErrBoom, 1500*time.Millisecond)
 		}
 		return nil
 	}), queue.Config{Poll: neverPoll})
-	insertJob(t, db, task{}, queue.Delay(1500*time.Millisecond))
-	insertJob(t, db, task{}, queue.Delay(1700*time.Millisecond), queue.Group("g"))
-	awaitCount(t, db, queue.StateCompleted, 2)
+	testkit.Insert(t, db, testkit.Task{}, queue.Delay(1500*time.Millisecond))
+	testkit.Insert(t, db, testkit.Task{}, queue.Delay(1700*time.Millisecond), queue.Group("g"))
+	testkit.AwaitCount(t, db, queue.StateCompleted, 2)
 }
 
 func TestPollingFindsAJobThatCommitsBehindTheCursorUnannounced(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	startPool(t, db, tasks(succeed), queue.Config{})
-	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted)
-	awaitState(t, db, insertUnannounced(t, db, task{}, 1, 365*24*time.Hour), queue.StateCompleted)
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateCompleted)
+	testkit.AwaitState(t, db, insertUnannounced(t, db, testkit.Task{}, 1, 365*24*time.Hour), queue.StateCompleted)
 }
 
 // insertUnannounced inserts n jobs that are long overdue, sends no notification, and
 // returns the id of the first.
 func insertUnannounced(t *testing.T, db *pgxpool.Pool, p queue.Payload, n int, overdue time.Duration) int64 {
 	t.Helper()
-	tx := beginTx(t, db)
-	execSQL(t, tx, `set local queue.notify = off`)
+	tx := testkit.Begin(t, db)
+	testkit.Exec(t, tx, `set local queue.notify = off`)
 	inserted, err := queue.InsertMany(t.Context(), tx, slices.Repeat([]queue.Payload{p}, n), queue.RunAt(time.Now().Add(-overdue)))
 	require.NoError(t, err)
 	require.NoError(t, tx.Commit(t.Context()))
@@ -128,13 +129,13 @@ func insertUnannounced(t *testing.T, db *pgxpool.Pool, p queue.Payload, n int, o
 func TestPoolLeavesOtherKindsAndQueuesUntouched(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	others := []int64{insertJob(t, db, chore{}), insertJob(t, db, chore{}, queue.Group("g")), insertJob(t, db, task{}, queue.OnQueue("elsewhere"))}
-	insertJob(t, db, task{})
-	insertJob(t, db, task{}, queue.Group("g"))
-	startPool(t, db, tasks(succeed), queue.Config{})
-	awaitCount(t, db, queue.StateCompleted, 2)
+	others := []int64{testkit.Insert(t, db, testkit.Chore{}), testkit.Insert(t, db, testkit.Chore{}, queue.Group("g")), testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("elsewhere"))}
+	testkit.Insert(t, db, testkit.Task{})
+	testkit.Insert(t, db, testkit.Task{}, queue.Group("g"))
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 2)
 	for _, id := range others {
-		job := getJob(t, db, id)
+		job := testkit.Get(t, db, id)
 		assert.Equal(t, []any{queue.StateReady, 0, job.CreatedAt}, []any{job.State, job.Attempt, job.UpdatedAt})
 	}
 }
@@ -142,23 +143,23 @@ func TestPoolLeavesOtherKindsAndQueuesUntouched(t *testing.T) {
 func TestEndingRunStopsClaimsAndLetsJobsFinish(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 2)
-	g := newGate()
-	pool, err := queue.NewPool(db, tasks(g.handle), queue.Config{Queues: workers(1), ShutdownGrace: patience})
+	ids := testkit.InsertTasks(t, db, 2)
+	g := testkit.NewGate()
+	pool, err := queue.NewPool(db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(1), ShutdownGrace: testkit.Patience})
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- pool.Run(ctx) }()
 
-	receive(t, g.started)
+	testkit.Receive(t, g.Started)
 	require.ErrorContains(t, pool.Run(ctx), "already running")
 	cancel()
-	eventually(t, "the pool says that it is stopping", func() bool { return pool.Health() != nil })
-	close(g.open)
-	require.NoError(t, receive(t, done))
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, ids[0]).State)
-	assert.Zero(t, getJob(t, db, ids[1]).Attempt)
-	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.lease`))
+	testkit.Eventually(t, "the pool says that it is stopping", func() bool { return pool.Health() != nil })
+	close(g.Open)
+	require.NoError(t, testkit.Receive(t, done))
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[0]).State)
+	assert.Zero(t, testkit.Get(t, db, ids[1]).Attempt)
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.lease`))
 }
 
 func TestLargePayloadsAreClaimedInBoundedReplies(t *testing.T) {
@@ -172,19 +173,19 @@ func TestLargePayloadsAreClaimedInBoundedReplies(t *testing.T) {
 		big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 3<<20)))
 		_, err := queue.InsertMany(t.Context(), db, []queue.Payload{big, big, big, big, big, big}, queue.Group(c.group))
 		require.NoError(t, err)
-		startPool(t, db, tasks(succeed), queue.Config{Poll: neverPoll})
-		awaitCount(t, db, queue.StateCompleted, 6)
-		assert.LessOrEqual(t, scalar[int](t, db, `select max(n) from (select count(*) n from queue.jobs group by started_at) c`), 2)
+		testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Poll: neverPoll})
+		testkit.AwaitCount(t, db, queue.StateCompleted, 6)
+		assert.LessOrEqual(t, testkit.Scalar[int](t, db, `select max(n) from (select count(*) n from queue.jobs group by started_at) c`), 2)
 	}
 }
 
 func TestExpiredJobIsCancelledAndNeverRuns(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	plain, grouped := insertJob(t, db, task{}, queue.Expires(time.Microsecond)), insertJob(t, db, task{}, queue.Expires(time.Microsecond), queue.Group("g"))
-	startPool(t, db, tasks(succeed), queue.Config{})
+	plain, grouped := testkit.Insert(t, db, testkit.Task{}, queue.Expires(time.Microsecond)), testkit.Insert(t, db, testkit.Task{}, queue.Expires(time.Microsecond), queue.Group("g"))
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
 	for _, id := range []int64{plain, grouped} {
-		job := awaitState(t, db, id, queue.StateCancelled)
+		job := testkit.AwaitState(t, db, id, queue.StateCancelled)
 		assert.Zero(t, job.Attempt)
 		assert.Contains(t, job.Errors[0].Message, "expired")
 	}
@@ -196,13 +197,13 @@ func TestRetention(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := queuetest.NewDB(t)
-			failed := insertJob(t, db, queue.Raw("task", []byte(`[]`)), queue.MaxAttempts(1))
-			cancelled := insertJob(t, db, task{}, queue.Delay(time.Hour))
-			insertTasks(t, db, 12_000)
-			startPool(t, db, tasks(succeed), queue.Config{Retention: retention, Queues: workers(200)})
+			failed := testkit.Insert(t, db, queue.Raw("task", []byte(`[]`)), queue.MaxAttempts(1))
+			cancelled := testkit.Insert(t, db, testkit.Task{}, queue.Delay(time.Hour))
+			testkit.InsertTasks(t, db, 12_000)
+			testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Retention: retention, Queues: testkit.Workers(200)})
 			require.NoError(t, queue.Cancel(t.Context(), db, cancelled))
-			eventually(t, "only the failed job is left", func() bool { return countJobs(t, db) == 1 })
-			assert.Equal(t, queue.StateFailed, getJob(t, db, failed).State)
+			testkit.Eventually(t, "only the failed job is left", func() bool { return testkit.Count(t, db) == 1 })
+			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, failed).State)
 			_, err := queue.Get(t.Context(), db, cancelled)
 			require.ErrorIs(t, err, queue.ErrNotFound)
 		})
@@ -212,15 +213,15 @@ func TestRetention(t *testing.T) {
 func TestViewShowsEveryJobAndItsTimes(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{1})
-	queuetest.WorkAll(t, db, tasks(succeed))
-	insertJob(t, db, task{2})
+	id := testkit.Insert(t, db, testkit.Task{N: 1})
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+	testkit.Insert(t, db, testkit.Task{N: 2})
 
-	job := getJob(t, db, id)
+	job := testkit.Get(t, db, id)
 	assert.IsIncreasing(t, []time.Time{job.CreatedAt, job.StartedAt, job.FinishedAt})
-	assert.True(t, scalar[bool](t, db, `select (created_at, started_at, finished_at, updated_at) = ($2, $3, $4, $4) from queue.jobs where id = $1`,
+	assert.True(t, testkit.Scalar[bool](t, db, `select (created_at, started_at, finished_at, updated_at) = ($2, $3, $4, $4) from queue.jobs where id = $1`,
 		id, job.CreatedAt, job.StartedAt, job.FinishedAt))
-	assert.Equal(t, []string{"completed 1", "ready 2"}, scalar[[]string](t, db, `select array(select state || ' ' || (payload->>'N') from queue.jobs order by id)`))
+	assert.Equal(t, []string{"completed 1", "ready 2"}, testkit.Scalar[[]string](t, db, `select array(select state || ' ' || (payload->>'N') from queue.jobs order by id)`))
 }
 
 func TestLargePayloadsInOneQueueDoNotStarveAnother(t *testing.T) {
@@ -229,55 +230,55 @@ func TestLargePayloadsInOneQueueDoNotStarveAnother(t *testing.T) {
 	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 5<<20)))
 	_, err := queue.InsertMany(t.Context(), db, []queue.Payload{big, big, big, big, big}, queue.OnQueue("a"))
 	require.NoError(t, err)
-	small := insertJob(t, db, task{}, queue.OnQueue("b"))
-	startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"a": 20, "b": 1}, Logger: silent})
-	awaitCount(t, db, queue.StateCompleted, 6)
-	assert.LessOrEqual(t, scalar[int](t, db, `select count(*) from queue.jobs where started_at < $1`, getJob(t, db, small).StartedAt), 1)
+	small := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("b"))
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"a": 20, "b": 1}, Logger: testkit.Silent})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 6)
+	assert.LessOrEqual(t, testkit.Scalar[int](t, db, `select count(*) from queue.jobs where started_at < $1`, testkit.Get(t, db, small).StartedAt), 1)
 }
 
 func TestSlowRecordingIsNotTakenForALostConnection(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		create sequence tries;
 		create function slow() returns trigger language plpgsql as $$ begin perform nextval('tries'), pg_sleep(3); return new; end $$;
 		create trigger slow before insert on queue.done for each row execute function slow()`)
-	id := insertJob(t, db, task{})
-	startPool(t, db, tasks(succeed), queue.Config{})
-	eventually(t, "the outcome is being recorded", func() bool { return scalar[bool](t, db, `select is_called from tries`) })
+	id := testkit.Insert(t, db, testkit.Task{})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	testkit.Eventually(t, "the outcome is being recorded", func() bool { return testkit.Scalar[bool](t, db, `select is_called from tries`) })
 	// Losing its other connections makes the pool reconcile.
-	execSQL(t, db, `select pg_terminate_backend(pid) from pg_stat_activity
+	testkit.Exec(t, db, `select pg_terminate_backend(pid) from pg_stat_activity
 		where datname = current_database() and state = 'idle' and query ~ '\._(claim|heartbeat|upkeep|reconcile)\('`)
-	awaitState(t, db, id, queue.StateCompleted)
-	assert.Equal(t, 1, scalar[int](t, db, `select last_value from tries`))
+	testkit.AwaitState(t, db, id, queue.StateCompleted)
+	assert.Equal(t, 1, testkit.Scalar[int](t, db, `select last_value from tries`))
 }
 
 func TestHealthShowsHandlersThatCannotBegin(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `alter function queue._begin_attempt rename to away`)
-	id := insertJob(t, db, task{}, queue.MaxAttempts(1))
+	testkit.Exec(t, db, `alter function queue._begin_attempt rename to away`)
+	id := testkit.Insert(t, db, testkit.Task{}, queue.MaxAttempts(1))
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[task]) error { return nil })
-	pool, err := queue.NewPool(db, reg, queue.Config{Logger: silent})
+	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[testkit.Task]) error { return nil })
+	pool, err := queue.NewPool(db, reg, queue.Config{Logger: testkit.Silent})
 	require.NoError(t, err)
 	done := make(chan error, 1)
 	go func() { done <- pool.RunUntilIdle(t.Context()) }()
-	eventually(t, "it says so", func() bool { return strings.Contains(fmt.Sprint(pool.Health()), "begin a handler's transaction") })
+	testkit.Eventually(t, "it says so", func() bool { return strings.Contains(fmt.Sprint(pool.Health()), "begin a handler's transaction") })
 
-	execSQL(t, db, `alter function queue.away rename to _begin_attempt`)
-	require.NoError(t, receive(t, done))
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+	testkit.Exec(t, db, `alter function queue.away rename to _begin_attempt`)
+	require.NoError(t, testkit.Receive(t, done))
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, id).State)
 }
 
 // Stepping over so many jobs is too costly to do within a claim.
 func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertUnannounced(t, db, chore{}, 200_000, 2*time.Hour)
-	startPool(t, db, tasks(succeed), queue.Config{})
-	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted)
-	awaitState(t, db, insertUnannounced(t, db, task{}, 1, time.Hour), queue.StateCompleted)
+	insertUnannounced(t, db, testkit.Chore{}, 200_000, 2*time.Hour)
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateCompleted)
+	testkit.AwaitState(t, db, insertUnannounced(t, db, testkit.Task{}, 1, time.Hour), queue.StateCompleted)
 }
 
 func TestFinishingDoesNotTouchThePayload(t *testing.T) {
@@ -287,17 +288,17 @@ func TestFinishingDoesNotTouchThePayload(t *testing.T) {
 	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 1<<20)))
 	_, err := queue.InsertMany(t.Context(), db, slices.Repeat([]queue.Payload{big}, jobs))
 	require.NoError(t, err)
-	g := newGate()
-	stop := startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(jobs), ShutdownGrace: patience, Logger: silent})
+	g := testkit.NewGate()
+	stop := testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(jobs), ShutdownGrace: testkit.Patience, Logger: testkit.Silent})
 	for range jobs {
-		receive(t, g.started)
+		testkit.Receive(t, g.Started)
 	}
 
-	tx := beginTx(t, db)
-	execSQL(t, tx, `lock queue.job`) // the table of payloads
-	close(g.open)
-	eventually(t, "every outcome is stored", func() bool { return scalar[int](t, db, `select count(*) from queue.done`) == jobs })
+	tx := testkit.Begin(t, db)
+	testkit.Exec(t, tx, `lock queue.job`) // the table of payloads
+	close(g.Open)
+	testkit.Eventually(t, "every outcome is stored", func() bool { return testkit.Scalar[int](t, db, `select count(*) from queue.done`) == jobs })
 	require.NoError(t, tx.Rollback(t.Context()))
 	stop()
-	assert.Equal(t, jobs, countJobs(t, db, queue.StateCompleted))
+	assert.Equal(t, jobs, testkit.Count(t, db, queue.StateCompleted))
 }

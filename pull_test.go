@@ -11,14 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
-func accept(context.Context, pgx.Tx, []*queue.Job[task]) error { return nil }
-
 // book writes each job to the ledger, and then fails in the given way if it met job 2.
-func book(onTwo func() error) func(context.Context, pgx.Tx, []*queue.Job[task]) error {
-	return func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+func book(onTwo func() error) func(context.Context, pgx.Tx, []*queue.Job[testkit.Task]) error {
+	return func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		met := false
 		for _, job := range jobs {
 			met = met || job.Payload.N == 2
@@ -35,33 +34,33 @@ func book(onTwo func() error) func(context.Context, pgx.Tx, []*queue.Job[task]) 
 
 func TestTryDequeueTakesUpToMax(t *testing.T) {
 	t.Parallel()
-	db := ledgerDB(t)
-	insertJob(t, db, chore{})
-	insertJob(t, db, task{9}, queue.Delay(time.Hour))
-	insertTasks(t, db, 5)
+	db := testkit.LedgerDB(t)
+	testkit.Insert(t, db, testkit.Chore{})
+	testkit.Insert(t, db, testkit.Task{N: 9}, queue.Delay(time.Hour))
+	testkit.InsertTasks(t, db, 5)
 	for _, want := range []int{3, 2, 0} {
 		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 3}, book(func() error { return nil }))
 		require.NoError(t, err)
 		assert.Equal(t, want, n)
 	}
-	assert.Equal(t, []int{0, 1, 2, 3, 4}, ledger(t, db))
-	assert.Equal(t, 5, countJobs(t, db, queue.StateCompleted))
-	assert.Zero(t, scalar[int](t, db, `select count(*) from queue.lease`))
+	assert.Equal(t, []int{0, 1, 2, 3, 4}, testkit.Ledger(t, db))
+	assert.Equal(t, 5, testkit.Count(t, db, queue.StateCompleted))
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.lease`))
 
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: -1}, accept)
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: -1}, testkit.Accept)
 	require.ErrorContains(t, err, "Max must")
 }
 
 func TestPulledErrorCountsAnAttemptAndBacksOff(t *testing.T) {
 	t.Parallel()
-	db := ledgerDB(t)
-	ids := insertTasks(t, db, 3)
-	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 9, Options: []queue.HandlerOption{hourly}}, book(func() error { return errBoom }))
-	require.ErrorIs(t, err, errBoom)
+	db := testkit.LedgerDB(t)
+	ids := testkit.InsertTasks(t, db, 3)
+	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 9, Options: []queue.HandlerOption{testkit.Hourly}}, book(func() error { return testkit.ErrBoom }))
+	require.ErrorIs(t, err, testkit.ErrBoom)
 	assert.Equal(t, 3, n)
-	assert.Empty(t, ledger(t, db))
+	assert.Empty(t, testkit.Ledger(t, db))
 	for _, id := range ids {
-		job := getJob(t, db, id)
+		job := testkit.Get(t, db, id)
 		assert.Equal(t, []any{queue.StateRetrying, 1, time.Hour}, []any{job.State, job.Attempt, wait(job)})
 	}
 }
@@ -72,27 +71,27 @@ func TestOneBadPulledJobDoesNotFailItsBatchMates(t *testing.T) {
 		fail     func() error
 		attempts int
 	}{
-		"error":       {func() error { return errBoom }, 3},
+		"error":       {func() error { return testkit.ErrBoom }, 3},
 		"panic":       {func() error { panic("kaboom") }, 2},
-		"Permanent":   {func() error { return queue.Permanent(errBoom) }, 25},
-		"one attempt": {func() error { return errBoom }, 1},
+		"Permanent":   {func() error { return queue.Permanent(testkit.ErrBoom) }, 25},
+		"one attempt": {func() error { return testkit.ErrBoom }, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db := ledgerDB(t)
-			ids := insertTasks(t, db, 5, queue.MaxAttempts(c.attempts))
-			undecodable := insertJob(t, db, queue.Raw("task", []byte(`{"N":""}`)), queue.MaxAttempts(1))
+			db := testkit.LedgerDB(t)
+			ids := testkit.InsertTasks(t, db, 5, queue.MaxAttempts(c.attempts))
+			undecodable := testkit.Insert(t, db, queue.Raw("task", []byte(`{"N":""}`)), queue.MaxAttempts(1))
 			for {
-				n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 9, Options: []queue.HandlerOption{waiting(0)}}, book(c.fail))
+				n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 9, Options: []queue.HandlerOption{testkit.ConstantBackoff(0)}}, book(c.fail))
 				if n == 0 {
 					require.NoError(t, err)
 					break
 				}
 				require.ErrorContains(t, err, "boom")
 			}
-			assert.Equal(t, []int{0, 1, 3, 4}, ledger(t, db))
-			assert.Equal(t, queue.StateFailed, getJob(t, db, ids[2]).State)
-			assert.Equal(t, queue.StateFailed, getJob(t, db, undecodable).State)
+			assert.Equal(t, []int{0, 1, 3, 4}, testkit.Ledger(t, db))
+			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, ids[2]).State)
+			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, undecodable).State)
 		})
 	}
 }
@@ -108,77 +107,77 @@ func TestDequeueWaitsWithoutHoldingAConnection(t *testing.T) {
 	took := make(chan int)
 	go func() {
 		// It outlasts its lease, whose heartbeats cannot use the application's one connection.
-		n, err := queue.Dequeue(t.Context(), db, queue.Pull{Lease: 3 * time.Second}, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[task]) error {
+		n, err := queue.Dequeue(t.Context(), db, queue.Pull{Lease: 3 * time.Second}, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[testkit.Task]) error {
 			_, err := tx.Exec(ctx, `select pg_sleep(3.5)`)
 			return err
 		})
 		assert.NoError(t, err)
 		took <- n
 	}()
-	eventually(t, "it listens", func() bool {
-		return scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ~ '^(listen|show) ')`)
+	testkit.Eventually(t, "it listens", func() bool {
+		return testkit.Scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ~ '^(listen|show) ')`)
 	})
-	id := insertJob(t, db, task{})
-	assert.Equal(t, 1, receive(t, took))
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+	id := testkit.Insert(t, db, testkit.Task{})
+	assert.Equal(t, 1, testkit.Receive(t, took))
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, id).State)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	_, err = queue.Dequeue(ctx, db, queue.Pull{}, accept)
+	_, err = queue.Dequeue(ctx, db, queue.Pull{}, testkit.Accept)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 
 func TestInterruptedPullGivesTheAttemptBack(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 2)
+	ids := testkit.InsertTasks(t, db, 2)
 	interruptBy := func(ctx context.Context, interrupt func()) {
-		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 2}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error {
+		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 2}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[testkit.Task]) error {
 			interrupt()
 			<-ctx.Done()
 			return ctx.Err()
 		})
 		require.ErrorIs(t, err, context.Canceled)
-		job := getJob(t, db, ids[0])
+		job := testkit.Get(t, db, ids[0])
 		assert.Equal(t, []any{queue.StateReady, 0}, []any{job.State, job.Attempt})
 	}
 	interruptBy(context.WithCancel(t.Context()))
 	interruptBy(t.Context(), func() { assert.NoError(t, queue.Cancel(t.Context(), db, ids[1])) })
-	assert.Equal(t, queue.StateCancelled, getJob(t, db, ids[1]).State)
+	assert.Equal(t, queue.StateCancelled, testkit.Get(t, db, ids[1]).State)
 }
 
 func TestPullThatLosesItsConnectionFailsOnlyThatJob(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertTasks(t, db, 5, queue.MaxAttempts(1)) // so each runs alone
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 5}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+	testkit.InsertTasks(t, db, 5, queue.MaxAttempts(1)) // so each runs alone
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 5}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		_, err := tx.Exec(ctx, `select pg_terminate_backend(pg_backend_pid()) where $1 = 0`, jobs[0].Payload.N)
 		return err
 	})
 	require.ErrorContains(t, err, "57P01")
 	assert.NotContains(t, err.Error(), "conn closed")
-	assert.Equal(t, []int{1, 4}, []int{countJobs(t, db, queue.StateFailed), countJobs(t, db, queue.StateCompleted)})
+	assert.Equal(t, []int{1, 4}, []int{testkit.Count(t, db, queue.StateFailed), testkit.Count(t, db, queue.StateCompleted)})
 }
 
 func TestPullsShareTheirRowsOfTheTally(t *testing.T) {
 	t.Parallel()
 	const pulls = 30
 	db := queuetest.NewDB(t)
-	insertTasks(t, db, pulls)
+	testkit.InsertTasks(t, db, pulls)
 	for range pulls {
-		_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+		_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 		require.NoError(t, err)
 	}
-	assert.Equal(t, pulls, scalar[int](t, db, `select sum(completed)::integer from queue.tally`))
-	assert.Less(t, scalar[int](t, db, `select count(*) from queue.tally`), pulls/2)
+	assert.Equal(t, pulls, testkit.Scalar[int](t, db, `select sum(completed)::integer from queue.tally`))
+	assert.Less(t, testkit.Scalar[int](t, db, `select count(*) from queue.tally`), pulls/2)
 }
 
 func TestPullThatIgnoresItsContextLosesOnlyThatJob(t *testing.T) {
 	t.Parallel()
-	db := ledgerDB(t)
-	ids := insertTasks(t, db, 3, queue.MaxAttempts(1)) // so that each gets a call to itself
+	db := testkit.LedgerDB(t)
+	ids := testkit.InsertTasks(t, db, 3, queue.MaxAttempts(1)) // so that each gets a call to itself
 	stuck, free, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	handle := func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+	handle := func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		if jobs[0].Payload.N == 0 {
 			return queue.Snooze(time.Hour)
 		}
@@ -190,29 +189,29 @@ func TestPullThatIgnoresItsContextLosesOnlyThatJob(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	go func() {
-		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3, Lease: 3 * time.Second, Logger: silent}, handle)
+		_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3, Lease: 3 * time.Second, Logger: testkit.Silent}, handle)
 		ended <- err
 	}()
-	receive(t, stuck)
+	testkit.Receive(t, stuck)
 	cancel()
-	startPool(t, db, tasks(succeed), queue.Config{})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
 
-	assert.Contains(t, awaitState(t, db, ids[1], queue.StateFailed).Errors[0].Message, "abandoned")
-	assert.Equal(t, queue.StateScheduled, getJob(t, db, ids[0]).State)
-	assert.Empty(t, awaitState(t, db, ids[2], queue.StateCompleted).Errors)
+	assert.Contains(t, testkit.AwaitState(t, db, ids[1], queue.StateFailed).Errors[0].Message, "abandoned")
+	assert.Equal(t, queue.StateScheduled, testkit.Get(t, db, ids[0]).State)
+	assert.Empty(t, testkit.AwaitState(t, db, ids[2], queue.StateCompleted).Errors)
 	close(free)
-	require.Error(t, receive(t, ended))
-	assert.Zero(t, scalar[int](t, db, `select count(*) from ledger`))
+	require.Error(t, testkit.Receive(t, ended))
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from ledger`))
 }
 
 func TestDeadlineCostsAnAttemptOnlyIfThePullDidNotWait(t *testing.T) {
 	t.Parallel()
 	for waits, attempts := range map[bool]int{true: 0, false: 1} {
 		db := queuetest.NewDB(t)
-		id := insertJob(t, db, task{}, queue.Delay(map[bool]time.Duration{true: time.Hour}[waits]))
+		id := testkit.Insert(t, db, testkit.Task{}, queue.Delay(map[bool]time.Duration{true: time.Hour}[waits]))
 		ctx, ended := &manualDeadline{t.Context(), make(chan struct{})}, make(chan error)
 		go func() {
-			_, err := queue.Dequeue(ctx, db, queue.Pull{}, func(handlerCtx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error {
+			_, err := queue.Dequeue(ctx, db, queue.Pull{}, func(handlerCtx context.Context, _ pgx.Tx, _ []*queue.Job[testkit.Task]) error {
 				close(ctx.passed)
 				<-handlerCtx.Done()
 				return handlerCtx.Err()
@@ -220,13 +219,13 @@ func TestDeadlineCostsAnAttemptOnlyIfThePullDidNotWait(t *testing.T) {
 			ended <- err
 		}()
 		if waits {
-			eventually(t, "it listens", func() bool {
-				return scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ~ '^(listen|show) ')`)
+			testkit.Eventually(t, "it listens", func() bool {
+				return testkit.Scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ~ '^(listen|show) ')`)
 			})
 			require.NoError(t, queue.Retry(t.Context(), db, id))
 		}
-		require.ErrorIs(t, receive(t, ended), context.DeadlineExceeded)
-		job := getJob(t, db, id)
+		require.ErrorIs(t, testkit.Receive(t, ended), context.DeadlineExceeded)
+		job := testkit.Get(t, db, id)
 		assert.Equal(t, attempts, job.Attempt)
 		assert.Len(t, job.Errors, attempts)
 	}
@@ -256,10 +255,10 @@ func TestBatchHasTheMetadataThatItsJobsShare(t *testing.T) {
 	for _, ctx := range []context.Context{
 		queue.WithMetadata(queue.WithMetadata(tenant, "request", "1"), "only", "here"), queue.WithMetadata(tenant, "request", "2"),
 	} {
-		_, err := queue.Insert(ctx, db, task{})
+		_, err := queue.Insert(ctx, db, testkit.Task{})
 		require.NoError(t, err)
 	}
-	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 2}, func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[task]) error {
+	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 2}, func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		assert.Equal(t, map[string]string{"tenant": "acme"}, queue.Metadata(ctx))
 		assert.Len(t, jobs[0].Metadata, 3, "each job keeps its own")
 		return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -19,23 +20,21 @@ type nameless struct{}
 
 func (nameless) Kind() string { return "" }
 
-func ignore[T queue.Payload](context.Context, *queue.Job[T]) error { return nil }
-
 func TestEveryConfigurationErrorComesInOneMessage(t *testing.T) {
 	t.Parallel()
-	reg := tasks(succeed)
-	queue.Register(reg, succeed)
-	queue.Register(reg, ignore[chore], queue.Aliases("report"), queue.Timeout(0))
+	reg := testkit.Tasks(testkit.Succeed)
+	queue.Register(reg, testkit.Succeed)
+	queue.Register(reg, testkit.Ignore[testkit.Chore], queue.Aliases("report"), queue.Timeout(0))
 	queue.Register[report](reg, nil)
-	queue.Register(reg, ignore[nameless])
-	queue.Register(reg, ignore[secretive])
-	queue.Register(reg, ignore[queue.Payload])
+	queue.Register(reg, testkit.Ignore[nameless])
+	queue.Register(reg, testkit.Ignore[secretive])
+	queue.Register(reg, testkit.Ignore[queue.Payload])
 	_, err := queue.NewPool(nil, reg, queue.Config{
 		Queues: map[string]int{"mail": 0}, Schema: "\x00", Lease: time.Millisecond, Poll: -1, Retention: -time.Hour,
 		ListenURL: "postgres://u:hunter2@host:port", Middleware: []queue.Middleware{nil},
 		Schedules: []queue.Schedule{
-			{Name: "never", Cron: "0 0 30 2 *", Payload: task{}},
-			{Name: "twice", Cron: "@daily"}, {Name: "twice", Cron: "@daily", Payload: task{}, Location: time.Local},
+			{Name: "never", Cron: "0 0 30 2 *", Payload: testkit.Task{}},
+			{Name: "twice", Cron: "@daily"}, {Name: "twice", Cron: "@daily", Payload: testkit.Task{}, Location: time.Local},
 		},
 	})
 	for _, want := range []string{
@@ -66,21 +65,21 @@ func main() { queue.Register[A](nil, func(context.Context, *queue.Job[B]) error 
 func TestAliasesWorkARenamedKind(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertJob(t, db, queue.Raw("old_task", []byte(`{"N":7}`)))
-	var got task
-	queuetest.WorkAll(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	testkit.Insert(t, db, queue.Raw("old_task", []byte(`{"N":7}`)))
+	var got testkit.Task
+	queuetest.WorkAll(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		got = job.Payload
 		return nil
 	}, queue.Aliases("old_task")))
-	assert.Equal(t, task{7}, got)
+	assert.Equal(t, testkit.Task{N: 7}, got)
 }
 
 func TestUnworkedDefaultQueueIsSaidAtStartup(t *testing.T) {
 	t.Parallel()
-	var log logBook
-	reg := tasks(succeed)
-	queue.Register(reg, ignore[report])
-	_, err := queue.NewPool(emptyDB(t), reg, queue.Config{Logger: log.logger()})
+	var log testkit.LogBook
+	reg := testkit.Tasks(testkit.Succeed)
+	queue.Register(reg, testkit.Ignore[report])
+	_, err := queue.NewPool(testkit.EmptyDB(t), reg, queue.Config{Logger: log.Logger()})
 	require.NoError(t, err)
 	assert.Contains(t, log.String(), "kind=report queue=reports")
 	assert.NotContains(t, log.String(), "kind=task")

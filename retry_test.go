@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -60,18 +61,18 @@ func TestBackoffGivesTheRetriesThatWereAskedFor(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := queuetest.NewDB(t)
-			id := insertJob(t, db, task{})
-			reg := tasks(func(context.Context, *queue.Job[task]) error { return errors.New("boom") },
+			id := testkit.Insert(t, db, testkit.Task{})
+			reg := testkit.Tasks(func(context.Context, *queue.Job[testkit.Task]) error { return errors.New("boom") },
 				queue.Backoff(func() backoff.BackOff { return backoff.WithMaxRetries(c.inner(), 3) }))
 			for attempt, want := range c.want {
 				queuetest.WorkAll(t, db, reg)
-				job := getJob(t, db, id)
+				job := testkit.Get(t, db, id)
 				require.Equal(t, queue.StateRetrying, job.State, "after attempt %d", attempt+1)
 				assert.Equal(t, want, job.RunAt.Sub(job.Errors[attempt].At))
 				require.NoError(t, queue.Retry(t.Context(), db, id))
 			}
 			queuetest.WorkAll(t, db, reg)
-			assert.Equal(t, queue.StateFailed, getJob(t, db, id).State)
+			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, id).State)
 		})
 	}
 }
@@ -79,8 +80,8 @@ func TestBackoffGivesTheRetriesThatWereAskedFor(t *testing.T) {
 func TestBackoffBelowZeroRetriesAtOnce(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{}, queue.MaxAttempts(2))
-	queuetest.WorkAll(t, db, tasks(func(context.Context, *queue.Job[task]) error { return errors.New("boom") },
+	id := testkit.Insert(t, db, testkit.Task{}, queue.MaxAttempts(2))
+	queuetest.WorkAll(t, db, testkit.Tasks(func(context.Context, *queue.Job[testkit.Task]) error { return errors.New("boom") },
 		queue.Backoff(func() backoff.BackOff { return backoff.NewConstantBackOff(-time.Second) })))
-	assert.Len(t, getJob(t, db, id).Errors, 2)
+	assert.Len(t, testkit.Get(t, db, id).Errors, 2)
 }

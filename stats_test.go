@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -32,7 +33,7 @@ func statsByName(t *testing.T, db queue.DB) map[string]queue.QueueStats {
 // markFailed fails waiting jobs as if their last attempt had returned message.
 func markFailed(t *testing.T, db queue.DB, message string, ids ...int64) {
 	t.Helper()
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		with moved as (delete from queue.waiting where id = any($2) returning *),
 		     detail as (insert into queue.job_detail (id, errors) select id, jsonb_build_array(jsonb_build_object('message', $1::text)) from moved)
 		insert into queue.failed (id, run_at, finished_at, attempt, queue, grp)
@@ -44,7 +45,7 @@ func markFailed(t *testing.T, db queue.DB, message string, ids ...int64) {
 func spreadRows(t *testing.T, db queue.DB) {
 	t.Helper()
 	for _, table := range []string{"waiting", "blocked", "failed", "done"} {
-		execSQL(t, db, `alter table queue.`+table+` set (fillfactor = 10)`)
+		testkit.Exec(t, db, `alter table queue.`+table+` set (fillfactor = 10)`)
 	}
 }
 
@@ -56,39 +57,39 @@ const seedJobs = `with j as (
 // seedWaiting and seedHistory add more rows than Insert and a pool could in a test's time.
 func seedWaiting(t *testing.T, db queue.DB, name string, n int) {
 	t.Helper()
-	execSQL(t, db, seedJobs+`insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
+	testkit.Exec(t, db, seedJobs+`insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
 		select id, now(), 2, priority, false, queue, kind from j`, name, n)
 }
 
 func seedHistory(t *testing.T, db queue.DB, name string, n int) {
 	t.Helper()
-	execSQL(t, db, seedJobs+`insert into queue.done (id, run_at, finished_at, attempt, cancelled, queue)
+	testkit.Exec(t, db, seedJobs+`insert into queue.done (id, run_at, finished_at, attempt, cancelled, queue)
 		select id, now(), now(), 1, false, queue from j`, name, n)
 }
 
 func TestStatsCountEveryState(t *testing.T) {
 	t.Parallel()
-	db, g := queuetest.NewDB(t), newGate()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
 	assert.Empty(t, statsByName(t, db))
 
 	limits := queue.Limits{Concurrency: 1, GroupConcurrency: 2, Rate: queue.Rate{Jobs: 90, Per: time.Minute}, GroupRate: queue.Rate{Jobs: 5, Per: time.Second}}
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", limits))
 	require.NoError(t, queue.Pause(t.Context(), db, "idle"))
-	startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(3)})
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(3)})
 	for state, err := range map[queue.State]error{
 		queue.StateCompleted: nil,
 		queue.StateFailed:    queue.Permanent(errors.New("no")),
 		queue.StateRetrying:  queue.RetryAfter(errors.New("later"), time.Hour),
 	} {
-		id := insertJob(t, db, task{})
-		g.open <- err
-		awaitState(t, db, id, state)
+		id := testkit.Insert(t, db, testkit.Task{})
+		g.Open <- err
+		testkit.AwaitState(t, db, id, state)
 	}
-	awaitState(t, db, insertJob(t, db, task{}), queue.StateRunning)
-	insertJob(t, db, task{}, queue.RunAt(time.Now().Add(-time.Hour)), queue.Group("a"))
-	insertJob(t, db, task{})
-	insertTasks(t, db, 3, queue.Delay(time.Hour))
-	require.NoError(t, queue.Cancel(t.Context(), db, insertJob(t, db, task{})))
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateRunning)
+	testkit.Insert(t, db, testkit.Task{}, queue.RunAt(time.Now().Add(-time.Hour)), queue.Group("a"))
+	testkit.Insert(t, db, testkit.Task{})
+	testkit.InsertTasks(t, db, 3, queue.Delay(time.Hour))
+	require.NoError(t, queue.Cancel(t.Context(), db, testkit.Insert(t, db, testkit.Task{})))
 
 	stats := statsByName(t, db)
 	got := stats["default"]
@@ -107,11 +108,11 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 	db := queuetest.NewDB(t)
 	const many = 60_000
 	spreadRows(t, db)
-	past := insertJob(t, db, chore{})
+	past := testkit.Insert(t, db, testkit.Chore{})
 	require.NoError(t, queue.Cancel(t.Context(), db, past))
-	few := insertTasks(t, db, 3, queue.OnQueue("small"))
-	grouped := insertJob(t, db, task{}, queue.OnQueue("big"), queue.Group("a"), queue.Delay(time.Hour))
-	stray := insertJob(t, db, chore{}, queue.OnQueue("big"), queue.RunAt(time.Now().Add(-time.Hour)))
+	few := testkit.InsertTasks(t, db, 3, queue.OnQueue("small"))
+	grouped := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("big"), queue.Group("a"), queue.Delay(time.Hour))
+	stray := testkit.Insert(t, db, testkit.Chore{}, queue.OnQueue("big"), queue.RunAt(time.Now().Add(-time.Hour)))
 	markFailed(t, db, "boom", few[0])
 	seedWaiting(t, db, "big", many)
 	seedHistory(t, db, "big", many)
@@ -165,12 +166,12 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 
 	t.Run("one unhandled job is found in a backlog", func(t *testing.T) {
 		require.NoError(t, queue.Pause(t.Context(), db, "big"))
-		startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"big": 1}})
+		testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"big": 1}})
 		assert.Equal(t, "chore", findingOf(t, diagnose(t, db), "unhandled_kind").Kind)
 	})
 
 	t.Run("many failures are estimated and partly read", func(t *testing.T) {
-		markFailed(t, db, "flood", scalar[[]int64](t, db, `select array(select id from queue.waiting where id > $1 order by id limit 30000)`, stray)...)
+		markFailed(t, db, "flood", testkit.Scalar[[]int64](t, db, `select array(select id from queue.waiting where id > $1 order by id limit 30000)`, stray)...)
 		big := statsByName(t, db)["big"]
 		assert.Contains(t, big.Estimated, queue.StateFailed)
 		assert.InEpsilon(t, 30_000, big.Counts["failed"], 0.15)
@@ -184,27 +185,27 @@ func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 
 func TestPoolsListsLivePoolsOnly(t *testing.T) {
 	t.Parallel()
-	db, g := queuetest.NewDB(t), newGate()
-	stop := startPool(t, db, tasks(g.handle), queue.Config{Queues: workers(4)})
-	insertTasks(t, db, 2)
-	awaitCount(t, db, queue.StateRunning, 2)
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	stop := testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(4)})
+	testkit.InsertTasks(t, db, 2)
+	testkit.AwaitCount(t, db, queue.StateRunning, 2)
 
-	insertJob(t, db, chore{}, queue.OnQueue("pulled"))
+	testkit.Insert(t, db, testkit.Chore{}, queue.OnQueue("pulled"))
 	var pools []queue.PoolInfo
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Queue: "pulled"}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[chore]) (err error) {
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{Queue: "pulled"}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[testkit.Chore]) (err error) {
 		pools, err = queue.Pools(ctx, db)
 		return err
 	})
 	require.NoError(t, err)
 	require.Len(t, pools, 1)
-	assert.Equal(t, workers(4), pools[0].Queues)
+	assert.Equal(t, testkit.Workers(4), pools[0].Queues)
 	assert.Equal(t, []string{"task"}, pools[0].Kinds)
 	assert.Equal(t, 2, pools[0].Running)
 	assert.False(t, pools[0].SeenAt.Before(pools[0].StartedAt))
 
-	close(g.open)
+	close(g.Open)
 	stop()
-	execSQL(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
+	testkit.Exec(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 		values (1, now(), now(), '15s', '0', false, 'dead', '{"default": 1}', '{task}')`)
 	pools, err = queue.Pools(t.Context(), db)
 	require.NoError(t, err)
@@ -215,14 +216,14 @@ func TestPoolsListsLivePoolsOnly(t *testing.T) {
 func TestThroughputSumsAttemptsByStep(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	insertTasks(t, db, 5)
-	queuetest.WorkAll(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	testkit.InsertTasks(t, db, 5)
+	queuetest.WorkAll(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		if job.Payload.N < 2 {
 			return queue.Permanent(errors.New("no"))
 		}
 		return nil
 	}))
-	execSQL(t, db, `insert into queue.tally select date_trunc('hour', now(), 'UTC') - interval '3h' + n * interval '1m', 'old', n, 10, 1
+	testkit.Exec(t, db, `insert into queue.tally select date_trunc('hour', now(), 'UTC') - interval '3h' + n * interval '1m', 'old', n, 10, 1
 		from generate_series(0, 2) n`)
 
 	recent, err := queue.Throughput(t.Context(), db, time.Hour, time.Minute)
@@ -244,14 +245,14 @@ func TestThroughputSumsAttemptsByStep(t *testing.T) {
 func TestFailureGroupsMatchTheirFilters(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 6)
-	queuetest.WorkAll(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	ids := testkit.InsertTasks(t, db, 6)
+	queuetest.WorkAll(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		if job.Payload.N == 5 {
 			return queue.RetryAfter(errors.New("boom"), time.Hour)
 		}
 		return queue.Permanent(errors.New([]string{"boom", "boom 100%"}[job.Payload.N%2]))
 	}))
-	other := insertJob(t, db, chore{})
+	other := testkit.Insert(t, db, testkit.Chore{})
 	markFailed(t, db, "boom", other)
 
 	groups, err := queue.Failures(t.Context(), db)
@@ -266,7 +267,7 @@ func TestFailureGroupsMatchTheirFilters(t *testing.T) {
 	assert.Equal(t, []string{"failed task boom 3 false", "failed task boom 100% 2 false", "failed chore boom 1 false", "retrying task boom 1 false"}, got)
 	assert.Equal(t, ids[4], groups[0].JobID)
 
-	n, err := queue.RetryMany(t.Context(), db, queue.Filter{Errors: []string{"boom"}, FinishedBefore: getJob(t, db, other).FinishedAt})
+	n, err := queue.RetryMany(t.Context(), db, queue.Filter{Errors: []string{"boom"}, FinishedBefore: testkit.Get(t, db, other).FinishedAt})
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, n, "neither the later failure nor the unfinished job")
 }
@@ -275,7 +276,7 @@ func TestFilterValuesAreOnlyData(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	for _, name := range []string{`it's`, `a\b"c`, `{x,y}`, `NULL`, `$1 %s @.`, `') or true --`} {
-		id := insertJob(t, db, task{}, queue.OnQueue(name), queue.Group(name))
+		id := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue(name), queue.Group(name))
 		filter := queue.Filter{Queues: []string{name}, Groups: []string{name}, CreatedBefore: time.Date(20_000, 1, 1, 0, 0, 0, 0, time.UTC)}
 		assert.Equal(t, []int64{id}, listAllIDs(t, db, filter), name)
 		n, err := queue.CancelMany(t.Context(), db, filter)
@@ -286,18 +287,18 @@ func TestFilterValuesAreOnlyData(t *testing.T) {
 
 func TestCountReadsOnlyTheTablesThatCanMatch(t *testing.T) {
 	t.Parallel()
-	tx := beginTx(t, reconfigured(t, queuetest.NewDB(t), func(*pgxpool.Config) {})) // a new session, which has read nothing yet
-	countJobs(t, tx, queue.StateFailed, queue.StateRunning)
-	assert.Equal(t, []string{"failed", "running"}, scalar[[]string](t, tx,
+	tx := testkit.Begin(t, testkit.Reconfigured(t, queuetest.NewDB(t), func(*pgxpool.Config) {})) // a new session, which has read nothing yet
+	testkit.Count(t, tx, queue.StateFailed, queue.StateRunning)
+	assert.Equal(t, []string{"failed", "running"}, testkit.Scalar[[]string](t, tx,
 		`select array(select relname::text from pg_stat_xact_user_tables where seq_scan + idx_scan > 0 order by 1)`))
 }
 
 func TestInspectionWorksThroughAnyHandle(t *testing.T) {
 	t.Parallel()
 	const schema = `Odd "one's" %s @.$`
-	db := emptyDB(t)
+	db := testkit.EmptyDB(t)
 	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, schema)))
-	ids := insertTasks(t, queue.InSchema(db, schema), 2)
+	ids := testkit.InsertTasks(t, queue.InSchema(db, schema), 2)
 
 	std, err := sql.Open("postgres", db.Config().ConnString())
 	require.NoError(t, err)
@@ -331,10 +332,10 @@ func TestAFewJobsShowBesideALargeGroupedBacklog(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	spreadRows(t, db)
-	insertTasks(t, db, 25_000, queue.Group("a"), queue.Delay(24*time.Hour))
-	insertJob(t, db, task{}, queue.Group("y"))
-	queuetest.WorkAll(t, db, tasks(returning(errBoom), hourly), queue.Config{Logger: silent})
-	insertJob(t, db, task{}, queue.Group("z"))
+	testkit.InsertTasks(t, db, 25_000, queue.Group("a"), queue.Delay(24*time.Hour))
+	testkit.Insert(t, db, testkit.Task{}, queue.Group("y"))
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(testkit.ErrBoom), testkit.Hourly), queue.Config{Logger: testkit.Silent})
+	testkit.Insert(t, db, testkit.Task{}, queue.Group("z"))
 
 	stats := statsByName(t, db)["default"]
 	assert.Positive(t, stats.Counts[queue.StateReady])

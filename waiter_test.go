@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -26,22 +27,22 @@ func TestAThousandWaitersShareOneConnection(t *testing.T) {
 
 	waiter := queue.NewWaiter(waiting)
 	var g errgroup.Group
-	for n, id := range insertTasks(t, db, 500) {
+	for n, id := range testkit.InsertTasks(t, db, 500) {
 		for range 2 {
 			g.Go(func() error {
 				job, err := waiter.Wait(t.Context(), id)
 				if err != nil {
 					return err
 				}
-				var result task
+				var result testkit.Task
 				err = job.DecodeResult(&result)
-				assert.Equal(t, task{n * n}, result)
+				assert.Equal(t, testkit.Task{N: n * n}, result)
 				return err
 			})
 		}
 	}
-	startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
-		return job.SetResult(task{job.Payload.N * job.Payload.N})
+	testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
+		return job.SetResult(testkit.Task{N: job.Payload.N * job.Payload.N})
 	}), queue.Config{})
 	require.NoError(t, g.Wait())
 	assert.EqualValues(t, 1, waiting.Stat().NewConnsCount())
@@ -54,15 +55,15 @@ func TestWaitEndsInEveryWay(t *testing.T) {
 	_, err := waiter.Wait(t.Context(), 404)
 	require.ErrorIs(t, err, queue.ErrNotFound)
 
-	id := insertJob(t, db, task{})
+	id := testkit.Insert(t, db, testkit.Task{})
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
 	_, err = waiter.Wait(ctx, id)
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 
-	startPool(t, db, tasks(func(_ context.Context, job *queue.Job[task]) error {
+	testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
 		assert.NoError(t, job.SetResult("dropped with the attempt"))
-		return queue.Permanent(errBoom)
+		return queue.Permanent(testkit.ErrBoom)
 	}), queue.Config{})
 	job, err := waiter.Wait(t.Context(), id)
 	require.NoError(t, err)
@@ -71,19 +72,16 @@ func TestWaitEndsInEveryWay(t *testing.T) {
 	require.ErrorContains(t, job.DecodeResult(new(string)), "no result")
 }
 
-// ownDB is a DB type of an application's, which hides what it wraps.
-type ownDB struct{ queue.DB }
-
 func TestWaiterRefusesATransaction(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{})
+	id := testkit.Insert(t, db, testkit.Task{})
 	require.NoError(t, queue.Cancel(t.Context(), db, id))
 	std := stdlib.OpenDBFromPool(db)
 	defer std.Close()
 	stdTx, err := std.BeginTx(t.Context(), nil)
 	require.NoError(t, err)
-	tx := beginTx(t, db)
+	tx := testkit.Begin(t, db)
 
 	for _, handle := range []queue.DB{tx, tx.Conn(), queue.InSchema(tx, "queue"), ownDB{tx}, queue.SQL(stdTx)} {
 		_, err := queue.NewWaiter(handle).Wait(t.Context(), id)
@@ -102,18 +100,18 @@ func TestWaiterRefusesATransaction(t *testing.T) {
 func TestProgressIsTheNextAttemptsCheckpoint(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{})
+	id := testkit.Insert(t, db, testkit.Task{})
 	var starts []int
-	queuetest.WorkAll(t, db, tasks(func(ctx context.Context, job *queue.Job[task]) error {
+	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
 		var done int
 		assert.NoError(t, job.DecodeProgress(&done))
 		starts = append(starts, done)
 		assert.NoError(t, job.SetProgress(ctx, done+10))
-		assert.Equal(t, job.Progress, getJob(t, db, id).Progress, "visible at once")
+		assert.Equal(t, job.Progress, testkit.Get(t, db, id).Progress, "visible at once")
 		if done < 20 {
-			return errBoom
+			return testkit.ErrBoom
 		}
 		return nil
-	}), queue.Config{Backoff: noBackoff})
+	}), queue.Config{Backoff: testkit.NoBackoff})
 	assert.Equal(t, []int{0, 10, 20}, starts)
 }

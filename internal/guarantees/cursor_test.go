@@ -13,6 +13,7 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/testdb"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -21,7 +22,7 @@ import (
 
 func now(t *testing.T, db queue.DB) time.Time {
 	t.Helper()
-	return scalar[time.Time](t, db, `select clock_timestamp()`)
+	return testkit.Scalar[time.Time](t, db, `select clock_timestamp()`)
 }
 
 func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
@@ -31,7 +32,7 @@ func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
 			t.Run(fmt.Sprintf("busy=%t notified=%t", busy, notified), func(t *testing.T) {
 				t.Parallel()
 				db := queuetest.NewDB(t)
-				cfg := queue.Config{Queues: workers(1), Lease: longLease}
+				cfg := queue.Config{Queues: testkit.Workers(1), Lease: longLease}
 				if !notified {
 					// A notification stays within its database, so a pool that listens to another hears none.
 					cfg.ListenURL, cfg.Poll = testdb.New(t), 50*time.Millisecond
@@ -43,7 +44,7 @@ func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
 						_, err := queue.Insert(ctx, db, marker{})
 						return err
 					})
-					insert(t, db, marker{})
+					testkit.Insert(t, db, marker{})
 				}
 				startPool(t, db, reg, cfg)
 
@@ -54,8 +55,8 @@ func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
 						tx, err := db.Begin(t.Context())
 						require.NoError(t, err)
 						t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
-						late := insert(t, tx, task{"late"}, append(group, queue.RunAt(now(t, db).Add(-lag)))...)
-						passed := awaitCompleted(t, db, insert(t, db, task{"moves the cursor past it"}, group...))
+						late := testkit.Insert(t, tx, task{"late"}, append(group, queue.RunAt(now(t, db).Add(-lag)))...)
+						passed := awaitCompleted(t, db, testkit.Insert(t, db, task{"moves the cursor past it"}, group...))
 						require.NoError(t, tx.Commit(t.Context()))
 						assert.GreaterOrEqual(t, passed.RunAt.Sub(awaitCompleted(t, db, late).RunAt), lag)
 					}
@@ -73,7 +74,7 @@ func TestClaimsDoNotRereadWorkedJobsUnderAnOldSnapshot(t *testing.T) {
 	snapshot, err := db.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	require.NoError(t, err)
 	defer snapshot.Rollback(context.Background()) //nolint:errcheck // it wrote nothing
-	exec(t, snapshot, `select 1`)
+	testkit.Exec(t, snapshot, `select 1`)
 
 	// With one worker, each job takes a claim of its own.
 	const claims, worked = 300, 20_000
@@ -94,22 +95,22 @@ func rowsReadToWork(t *testing.T, db *pgxpool.Pool, jobs, concurrency int, due t
 	t.Helper()
 	const rowsRead = `select ((select sum(idx_tup_read) from pg_stat_user_indexes where schemaname = 'queue')
 		+ (select sum(seq_tup_read) from pg_stat_user_tables where schemaname = 'queue'))::bigint`
-	before := scalar[int64](t, db, rowsRead)
+	before := testkit.Scalar[int64](t, db, rowsRead)
 
-	measured := connect(t, db, func(cfg *pgxpool.Config) { cfg.ConnConfig.RuntimeParams["application_name"] = "measured" })
+	measured := testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) { cfg.ConnConfig.RuntimeParams["application_name"] = "measured" })
 	_, err := queue.InsertMany(t.Context(), measured, make([]task, jobs), queue.RunAt(due))
 	require.NoError(t, err)
-	pool, err := queue.NewPool(measured, succeeding(), queue.Config{Queues: workers(concurrency), Lease: longLease, Logger: logger(t)})
+	pool, err := queue.NewPool(measured, succeeding(), queue.Config{Queues: testkit.Workers(concurrency), Lease: longLease, Logger: logger(t)})
 	require.NoError(t, err)
 	require.NoError(t, pool.RunUntilIdle(t.Context()))
 
 	// A session reports its counts as it ends.
 	measured.Close()
-	eventually(t, "the pool's sessions have ended", func() bool {
-		return scalar[bool](t, db, `select not exists (
+	testkit.Eventually(t, "the pool's sessions have ended", func() bool {
+		return testkit.Scalar[bool](t, db, `select not exists (
 			select from pg_stat_activity where datname = current_database() and application_name = 'measured')`)
 	})
-	read := scalar[int64](t, db, rowsRead) - before
+	read := testkit.Scalar[int64](t, db, rowsRead) - before
 	require.GreaterOrEqual(t, read, int64(jobs), "the statistics must have counted at least a row for each job")
 	return read
 }

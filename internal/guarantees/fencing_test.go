@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -37,7 +38,7 @@ var outcomes = map[string]func(*attempt[task]) error{
 func startOnePerOutcome(t *testing.T, db queue.DB, tasks *holder[task]) map[int64]*attempt[task] {
 	t.Helper()
 	for name := range outcomes {
-		insert(t, db, task{name})
+		testkit.Insert(t, db, task{name})
 	}
 	return tasks.nextByID(len(outcomes))
 }
@@ -54,7 +55,7 @@ func endWithOutcomes(attempts map[int64]*attempt[task]) {
 func requireUntouched(t *testing.T, db queue.DB, current map[int64]*attempt[task]) {
 	t.Helper()
 	for id, a := range current {
-		job, name := get(t, db, id), a.job.Payload.Name
+		job, name := testkit.Get(t, db, id), a.job.Payload.Name
 		assert.Equal(t, queue.StateRunning, job.State, name)
 		assert.Equal(t, 2, job.Attempt, name)
 		assert.Len(t, job.Errors, 1, "%s: only the rescue left an error", name)
@@ -71,7 +72,7 @@ func requireUntouched(t *testing.T, db queue.DB, current map[int64]*attempt[task
 func TestStaleOutcomeIsDroppedWhenAnotherPoolHasTheJob(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	tasks, cfg := newHolder[task](t), queue.Config{Queues: workers(len(outcomes)), Lease: longLease}
+	tasks, cfg := newHolder[task](t), queue.Config{Queues: testkit.Workers(len(outcomes)), Lease: longLease}
 	remote, network := connectThroughNetwork(t, db)
 	stopFirst := startPool(t, remote, tasks.registry(), cfg)
 	stale := startOnePerOutcome(t, db, tasks)
@@ -94,7 +95,7 @@ func TestStaleOutcomeIsDroppedWhenTheSamePoolHasTheJobAgain(t *testing.T) {
 	tasks, markers := newHolder[task](t), newHolder[marker](t)
 	reg := tasks.registry()
 	queue.Register(reg, markers.handle)
-	startPool(t, db, reg, queue.Config{Queues: workers(2 * len(outcomes)), Lease: longLease})
+	startPool(t, db, reg, queue.Config{Queues: testkit.Workers(2 * len(outcomes)), Lease: longLease})
 	stale := startOnePerOutcome(t, db, tasks)
 	revokeLeases(t, db)
 	current := tasks.nextByID(len(outcomes))
@@ -103,7 +104,7 @@ func TestStaleOutcomeIsDroppedWhenTheSamePoolHasTheJobAgain(t *testing.T) {
 	// Every worker was busy. So when all these markers run, every stale attempt has
 	// handed in its outcome, and the markers' own outcomes are stored after those.
 	for range outcomes {
-		insert(t, db, marker{})
+		testkit.Insert(t, db, marker{})
 	}
 	for id, a := range markers.nextByID(len(outcomes)) {
 		a.returns(nil)
@@ -117,9 +118,9 @@ func TestStaleOutcomeIsDroppedWhenTheSamePoolHasTheJobAgain(t *testing.T) {
 func TestStaleOutcomeIsDroppedWhenTheJobsRowIsBackInItsOldPlace(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	tasks, cfg := newHolder[task](t), queue.Config{Queues: workers(1), Lease: longLease}
+	tasks, cfg := newHolder[task](t), queue.Config{Queues: testkit.Workers(1), Lease: longLease}
 	remote, network := connectThroughNetwork(t, db)
-	id := insert(t, db, task{"complete"})
+	id := testkit.Insert(t, db, task{"complete"})
 	stopFirst := startPool(t, remote, tasks.registry(), cfg)
 	stale := tasks.nextByID(1)
 	network.cut()
@@ -127,9 +128,9 @@ func TestStaleOutcomeIsDroppedWhenTheJobsRowIsBackInItsOldPlace(t *testing.T) {
 
 	revokeLeases(t, db)
 	stopRescuer := startPool(t, db, newHolder[marker](t).registry(), cfg)
-	eventually(t, "the job is rescued", func() bool { return get(t, db, id).State == queue.StateReady })
+	testkit.Eventually(t, "the job is rescued", func() bool { return testkit.Get(t, db, id).State == queue.StateReady })
 	stopRescuer()
-	exec(t, db, `vacuum full `+scalar[string](t, db, `select string_agg(relid::regclass::text, ', ') from pg_stat_user_tables where schemaname = 'queue'`))
+	testkit.Exec(t, db, `vacuum full `+testkit.Scalar[string](t, db, `select string_agg(relid::regclass::text, ', ') from pg_stat_user_tables where schemaname = 'queue'`))
 	startPool(t, db, tasks.registry(), cfg)
 	current := tasks.nextByID(1)
 
@@ -159,15 +160,15 @@ func TestStaleProgressIsRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := queuetest.NewDB(t)
-			tasks, id := newHolder[task](t), insert(t, db, task{})
-			startPool(t, db, tasks.registry(), queue.Config{Queues: workers(c.workers), Lease: longLease})
+			tasks, id := newHolder[task](t), testkit.Insert(t, db, task{})
+			startPool(t, db, tasks.registry(), queue.Config{Queues: testkit.Workers(c.workers), Lease: longLease})
 			stale := tasks.next()
 			require.NoError(t, stale.job.SetProgress(t.Context(), "while it owned the job"))
 			c.takeOver(t, db, tasks, stale)
 			require.NoError(t, tasks.next().job.SetProgress(t.Context(), "current"))
 
 			assert.ErrorIs(t, stale.job.SetProgress(t.Context(), "stale"), queue.ErrLeaseLost)
-			assert.JSONEq(t, `"current"`, string(get(t, db, id).Progress))
+			assert.JSONEq(t, `"current"`, string(testkit.Get(t, db, id).Progress))
 		})
 	}
 }
@@ -176,11 +177,11 @@ func TestStaleProgressIsRefused(t *testing.T) {
 // terminate the sessions of the user that the tests log in as.
 func connectWithoutTerminate(t *testing.T, db *pgxpool.Pool) *pgxpool.Pool {
 	t.Helper()
-	exec(t, db, `
+	testkit.Exec(t, db, `
 		grant usage on schema queue to pg_database_owner;
 		grant select, insert, update, delete on all tables in schema queue, public to pg_database_owner;
 		grant usage on all sequences in schema queue to pg_database_owner`)
-	return connect(t, db, func(cfg *pgxpool.Config) {
+	return testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) {
 		cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
 			_, err := conn.Exec(ctx, `set role pg_database_owner`)
 			return err
@@ -199,12 +200,12 @@ func TestStaleTransactionDoesNotCommit(t *testing.T) {
 			t.Run(c.stale+" loses to "+c.current+" that "+rights, func(t *testing.T) {
 				t.Parallel()
 				db := queuetest.NewDB(t)
-				exec(t, db, `create table public.effect (attempt integer)`)
+				testkit.Exec(t, db, `create table public.effect (attempt integer)`)
 				app := db
 				if !mayTerminate {
 					app = connectWithoutTerminate(t, db)
 				}
-				tasks, id := newHolder[task](t), insert(t, db, task{})
+				tasks, id := newHolder[task](t), testkit.Insert(t, db, task{})
 				handle := func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
 					if _, err := tx.Exec(ctx, `insert into public.effect values ($1)`, job.Attempt); err != nil {
 						return err
@@ -221,7 +222,7 @@ func TestStaleTransactionDoesNotCommit(t *testing.T) {
 						ended <- err
 						return err
 					}
-					startPool(t, app, reg, queue.Config{Queues: workers(size), Lease: longLease, Middleware: []queue.Middleware{report}})
+					startPool(t, app, reg, queue.Config{Queues: testkit.Workers(size), Lease: longLease, Middleware: []queue.Middleware{report}})
 					return ended
 				}
 
@@ -245,18 +246,18 @@ func TestStaleTransactionDoesNotCommit(t *testing.T) {
 				current := tasks.next()
 
 				stale.returns(nil)
-				err := receive(t, "the stale attempt to end", staleEnded)
+				err := testkit.Receive(t, staleEnded)
 				assert.Error(t, err)
 				if !mayTerminate {
 					assert.ErrorIs(t, err, queue.ErrLeaseLost)
 				}
 				const effects = `select array(select attempt from public.effect order by 1)`
-				assert.Empty(t, scalar[[]int](t, db, effects))
-				require.Equal(t, queue.StateRunning, get(t, db, id).State)
+				assert.Empty(t, testkit.Scalar[[]int](t, db, effects))
+				require.Equal(t, queue.StateRunning, testkit.Get(t, db, id).State)
 
 				current.returns(nil)
 				awaitCompleted(t, db, id)
-				assert.Equal(t, []int{2}, scalar[[]int](t, db, effects))
+				assert.Equal(t, []int{2}, testkit.Scalar[[]int](t, db, effects))
 			})
 		}
 	}

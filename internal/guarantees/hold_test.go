@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 )
 
 // holder supplies handlers that wait until the test tells them what to do. Like
@@ -51,7 +52,7 @@ func (h *holder[T]) registry() *queue.Registry {
 // next waits for a handler to start.
 func (h *holder[T]) next() *attempt[T] {
 	h.t.Helper()
-	return receive(h.t, "a handler to start", h.started)
+	return testkit.Receive(h.t, h.started)
 }
 
 // nextByID waits for n handlers to start, and returns them by their job's id.
@@ -71,7 +72,7 @@ func (a *attempt[T]) returns(err error) { a.end <- func() error { return err } }
 // awaitCause waits for the handler's context to end, and returns why it did.
 func (a *attempt[T]) awaitCause(t *testing.T) error {
 	t.Helper()
-	receive(t, "the handler's context to end", a.ctx.Done())
+	testkit.Receive(t, a.ctx.Done())
 	return context.Cause(a.ctx)
 }
 

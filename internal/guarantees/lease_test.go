@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -23,7 +24,7 @@ func TestLosingTheLeaseCancelsHandlers(t *testing.T) {
 				remote, network := connectThroughNetwork(t, db)
 				defer network.restore()
 				tasks := newHolder[task](t)
-				insert(t, db, task{})
+				testkit.Insert(t, db, task{})
 				if consumer == "pool" {
 					startPool(t, remote, tasks.registry(), queue.Config{Lease: lease})
 				} else {
@@ -50,16 +51,16 @@ func TestOnlyTheJobsOfAnExpiredLeaseAreRescued(t *testing.T) {
 	remote, network := connectThroughNetwork(t, db)
 	defer network.restore()
 	tasks := newHolder[task](t)
-	orphan := insert(t, db, task{})
-	startPool(t, remote, tasks.registry(), queue.Config{Queues: workers(1), Lease: longLease})
+	orphan := testkit.Insert(t, db, task{})
+	startPool(t, remote, tasks.registry(), queue.Config{Queues: testkit.Workers(1), Lease: longLease})
 	tasks.next()
-	kept := insert(t, db, task{})
+	kept := testkit.Insert(t, db, task{})
 	startPool(t, db, tasks.registry(), queue.Config{Lease: 2 * longLease})
 	tasks.next()
 
 	// Shortening the first pool's lease saves the wait for it to expire.
 	network.cut()
-	exec(t, db, `update queue.lease set duration = '1 second', expires_at = now() where duration = (select min(duration) from queue.lease)`)
+	testkit.Exec(t, db, `update queue.lease set duration = '1 second', expires_at = now() where duration = (select min(duration) from queue.lease)`)
 
 	rescued := tasks.next()
 	assert.Equal(t, orphan, rescued.job.ID)
@@ -69,7 +70,7 @@ func TestOnlyTheJobsOfAnExpiredLeaseAreRescued(t *testing.T) {
 	require.Len(t, job.Errors, 1)
 	assert.Contains(t, job.Errors[0].Message, "lease")
 
-	job = get(t, db, kept)
+	job = testkit.Get(t, db, kept)
 	assert.Equal(t, queue.StateRunning, job.State)
 	assert.Equal(t, 1, job.Attempt)
 }
@@ -78,7 +79,7 @@ func TestOnlyTheJobsOfAnExpiredLeaseAreRescued(t *testing.T) {
 // is taken or renewed. It replaces the statement of an earlier call.
 func onRenewal(t *testing.T, db queue.DB, statement string) {
 	t.Helper()
-	exec(t, db, `
+	testkit.Exec(t, db, `
 		create sequence if not exists public.renewals;
 		create or replace function public.on_renewal() returns trigger language plpgsql as $$
 		begin
@@ -86,8 +87,8 @@ func onRenewal(t *testing.T, db queue.DB, statement string) {
 			`+statement+`;
 			return new;
 		end $$`)
-	if !scalar[bool](t, db, `select exists (select from pg_trigger where tgname = 'on_renewal')`) {
-		exec(t, db, `create trigger on_renewal before insert or update of expires_at on queue.lease
+	if !testkit.Scalar[bool](t, db, `select exists (select from pg_trigger where tgname = 'on_renewal')`) {
+		testkit.Exec(t, db, `create trigger on_renewal before insert or update of expires_at on queue.lease
 			for each row execute function public.on_renewal()`)
 	}
 }
@@ -97,13 +98,13 @@ func onRenewal(t *testing.T, db queue.DB, statement string) {
 func awaitRenewals(t *testing.T, db queue.DB, n int64) {
 	t.Helper()
 	const count = `select last_value from public.renewals`
-	want := scalar[int64](t, db, count) + n
-	eventually(t, "the pool has tried to renew its lease", func() bool { return scalar[int64](t, db, count) >= want })
+	want := testkit.Scalar[int64](t, db, count) + n
+	testkit.Eventually(t, "the pool has tried to renew its lease", func() bool { return testkit.Scalar[int64](t, db, count) >= want })
 }
 
 func assertNeverClaimed(t *testing.T, db queue.DB, id int64) {
 	t.Helper()
-	job := get(t, db, id)
+	job := testkit.Get(t, db, id)
 	assert.Equal(t, queue.StateReady, job.State)
 	assert.Zero(t, job.StartedAt, "it was claimed, even if it was then given back")
 }
@@ -131,7 +132,7 @@ func TestNothingIsClaimedUnderALeaseThatLapsedInTheDatabase(t *testing.T) {
 				t.Parallel()
 				db := queuetest.NewDB(t)
 				onRenewal(t, db, lapse)
-				id := insert(t, db, task{}, opts...)
+				id := testkit.Insert(t, db, task{}, opts...)
 
 				startPool(t, db, succeeding(), eagerPool)
 				awaitRenewals(t, db, 3)
@@ -151,14 +152,14 @@ func TestNothingIsClaimedUnderALeaseThatLapsedByThePoolsClock(t *testing.T) {
 	onRenewal(t, db, `new.expires_at := now() + interval '1 hour'`)
 	markers, reg := newHolder[marker](t), succeeding()
 	queue.Register(reg, markers.handle)
-	insert(t, db, marker{})
+	testkit.Insert(t, db, marker{})
 	startPool(t, db, reg, eagerPool)
 	running := markers.next()
 
 	onRenewal(t, db, `raise 'the test refuses to renew the lease'`)
 	require.ErrorIs(t, running.awaitCause(t), queue.ErrLeaseLost)
 	awaitRenewals(t, db, 2) // lets a claim end that was sent before the lapse
-	id := insert(t, db, task{})
+	id := testkit.Insert(t, db, task{})
 	awaitRenewals(t, db, 3)
 	assertNeverClaimed(t, db, id)
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/queue/queue/internal/testkit"
 )
 
 // network lets a test cut one pool off from the database.
@@ -22,7 +24,7 @@ type network struct {
 func connectThroughNetwork(t *testing.T, db *pgxpool.Pool) (*pgxpool.Pool, *network) {
 	t.Helper()
 	n := new(network)
-	return connect(t, db, func(cfg *pgxpool.Config) {
+	return testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) {
 		dial := cfg.ConnConfig.DialFunc
 		cfg.ConnConfig.DialFunc = func(ctx context.Context, protocol, addr string) (net.Conn, error) {
 			n.mu.Lock()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/pgserver"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -32,16 +33,16 @@ const (
 
 func schemaVersion(t *testing.T, db queue.DB) int {
 	t.Helper()
-	return scalar[int](t, db, `select max(version) from queue.queue_migration`)
+	return testkit.Scalar[int](t, db, `select max(version) from queue.queue_migration`)
 }
 
 // startInVersion1 changes jobs as a claim of version 1 does, under a lease that lasts a day.
 func startInVersion1(t *testing.T, db queue.DB, ids ...int64) {
 	t.Helper()
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 		values (7, now(), now() + '1 day', '1 day', '1 day', true, 'old', '{}', '{}') on conflict do nothing`)
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		update queue.job
 		set state = 'running', attempt = attempt + 1, started_at = now(), lease_id = 7, token = 7, seq = nextval('queue.claim_seq'),
 		    wake_at = null, unique_key = case when not debounced then unique_key end
@@ -50,7 +51,7 @@ func startInVersion1(t *testing.T, db queue.DB, ids ...int64) {
 
 func expireLeases(t *testing.T, db queue.DB) {
 	t.Helper()
-	execSQL(t, db, `update queue.lease set expires_at = now() - interval '1 day', suspected_at = now() - interval '1 day' where process = 'old'`)
+	testkit.Exec(t, db, `update queue.lease set expires_at = now() - interval '1 day', suspected_at = now() - interval '1 day' where process = 'old'`)
 }
 
 // psql runs SQL as the help of queuectl migrate advises, and returns psql's output.
@@ -86,17 +87,17 @@ func TestUpgradeCarriesEveryRow(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
 			// Jobs that use every column, some too large for a page, and end in every way.
-			ids := scalar[[]int64](t, db, `
+			ids := testkit.Scalar[[]int64](t, db, `
 				select array_agg(queue.insert('chore', format('{ "b":1,  "a": "%s", "b": 1.0 }', repeat(md5(n::text), n * n)),
 					queue => 'q' || n % 3, priority => n % 9 - 4, max_attempts => 1 + n % 2, expires => '200 years',
 					metadata => jsonb_build_object('n', n::text), group_name => 'g' || nullif(n % 4, 0), unique_key => 'k' || nullif(n % 5, 0)))
 				from generate_series(1, 140) n`)
-			execSQL(t, db, `update queue.job set schedule = 'daily', tick = now() where id = any($1)`, ids[:2])
-			ids = append(ids, scalar[[]int64](t, db, `
+			testkit.Exec(t, db, `update queue.job set schedule = 'daily', tick = now() where id = any($1)`, ids[:2])
+			ids = append(ids, testkit.Scalar[[]int64](t, db, `
 				select array_agg(queue.insert('chore', '{}', max_attempts => 1 + n % 2, unique_key => 'u' || n)) from generate_series(1, 70) n`)...)
-			startInVersion1(t, db, scalar[[]int64](t, db, `select array_agg(distinct id) from unnest($1::bigint[]) id`, ids)...)
-			execSQL(t, db, `select queue.set_progress(id, 7, '{"at": 1}') from queue.job where lease_id = 7 and id % 3 = 0`)
-			execSQL(t, db, `
+			startInVersion1(t, db, testkit.Scalar[[]int64](t, db, `select array_agg(distinct id) from unnest($1::bigint[]) id`, ids)...)
+			testkit.Exec(t, db, `select queue.set_progress(id, 7, '{"at": 1}') from queue.job where lease_id = 7 and id % 3 = 0`)
+			testkit.Exec(t, db, `
 				select queue.settle(array_agg(id), array_agg(verdict), array_agg(3600000000),
 					array_agg(case when verdict in ('retry', 'crash', 'fail') then '{"message": "boom"}' end),
 					array_agg(case verdict when 'complete' then '[ 1 ]' end), '1 hour')
@@ -104,17 +105,17 @@ func TestUpgradeCarriesEveryRow(t *testing.T) {
 				where lease_id = 7 and verdict is not null`)
 
 			// The one intended difference: a job that is on its last attempt gets another.
-			tx := beginTx(t, db)
+			tx := testkit.Begin(t, db)
 			tag, err := tx.Exec(t.Context(), `update queue.job set max_attempts = attempt + 1 where state = 'running' and attempt = max_attempts`)
 			require.NoError(t, err)
 			require.Positive(t, tag.RowsAffected())
-			jobs, others := scalar[[]string](t, tx, jobRows), scalar[[]string](t, tx, otherRows)
+			jobs, others := testkit.Scalar[[]string](t, tx, jobRows), testkit.Scalar[[]string](t, tx, otherRows)
 			require.NoError(t, tx.Rollback(t.Context()))
 
 			upgrade(t, db)
-			assert.Equal(t, jobs, scalar[[]string](t, db, jobRows))
-			assert.Equal(t, others, scalar[[]string](t, db, otherRows))
-			assert.Equal(t, len(jobs), scalar[int](t, db, `select count(*) from queue.job`))
+			assert.Equal(t, jobs, testkit.Scalar[[]string](t, db, jobRows))
+			assert.Equal(t, others, testkit.Scalar[[]string](t, db, otherRows))
+			assert.Equal(t, len(jobs), testkit.Scalar[int](t, db, `select count(*) from queue.job`))
 		})
 	}
 }
@@ -123,26 +124,26 @@ func TestKeysHoldAcrossTheUpgrade(t *testing.T) {
 	t.Parallel()
 	db := version1(t)
 	insert := func(key, more string) int64 {
-		return scalar[int64](t, db, `select queue.insert('task', '{}', queue => 'keys', unique_key => $1`+more+`)`, key)
+		return testkit.Scalar[int64](t, db, `select queue.insert('task', '{}', queue => 'keys', unique_key => $1`+more+`)`, key)
 	}
 	waiting, running, failed := insert("é", ""), insert("running", ""), insert("failed", "")
 	window, debounced := insert("window", ", unique_for => '1 day'"), insert("debounced", ", debounce => '1 day'")
 	startInVersion1(t, db, running, failed, window)
-	execSQL(t, db, `select queue.settle_all(array[$1::bigint], 'fail', 'boom'), queue.settle_all(array[$2::bigint], 'complete', null)`, failed, window)
+	testkit.Exec(t, db, `select queue.settle_all(array[$1::bigint], 'fail', 'boom'), queue.settle_all(array[$2::bigint], 'complete', null)`, failed, window)
 	require.NoError(t, queue.Migrate(t.Context(), db))
 
-	requireDuplicate(t, db, waiting, task{}, queue.Unique("é"))
-	requireDuplicate(t, db, running, task{}, queue.Unique("running"))
-	requireDuplicate(t, db, window, task{}, queue.UniqueFor("window", time.Hour))
-	requireDuplicate(t, db, debounced, task{9}, queue.Debounce("debounced", 0))
-	assert.Equal(t, `{"N":9}`, scalar[string](t, db, `select payload::text from queue.jobs where id = $1`, debounced))
+	testkit.RequireDuplicate(t, db, waiting, testkit.Task{}, queue.Unique("é"))
+	testkit.RequireDuplicate(t, db, running, testkit.Task{}, queue.Unique("running"))
+	testkit.RequireDuplicate(t, db, window, testkit.Task{}, queue.UniqueFor("window", time.Hour))
+	testkit.RequireDuplicate(t, db, debounced, testkit.Task{N: 9}, queue.Debounce("debounced", 0))
+	assert.Equal(t, `{"N":9}`, testkit.Scalar[string](t, db, `select payload::text from queue.jobs where id = $1`, debounced))
 	require.NoError(t, queue.Retry(t.Context(), db, failed))
 	assert.Equal(t, failed, insert("failed", ""), "a retried job takes its key back")
 
 	expireLeases(t, db)
-	startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"keys": 5}})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"keys": 5}})
 	for key, id := range map[string]int64{"é": waiting, "running": running, "failed": failed} {
-		awaitState(t, db, id, queue.StateCompleted)
+		testkit.AwaitState(t, db, id, queue.StateCompleted)
 		assert.NotEqual(t, id, insert(key, ""), "the key %s is free once its job has ended", key)
 	}
 }
@@ -153,19 +154,19 @@ func TestStartedDebouncedJobsAllRunAndHoldNoKey(t *testing.T) {
 	db := version1(t)
 	var ids []int64
 	for i := range 3 {
-		ids = append(ids, scalar[int64](t, db, `select queue.insert('task', '{}', queue => 'keys', unique_key => 'k', debounce => '0')`))
+		ids = append(ids, testkit.Scalar[int64](t, db, `select queue.insert('task', '{}', queue => 'keys', unique_key => 'k', debounce => '0')`))
 		if i < 2 {
 			startInVersion1(t, db, ids[i])
 		}
 	}
 	require.NoError(t, queue.Migrate(t.Context(), db))
-	requireDuplicate(t, db, ids[2], task{}, queue.Debounce("k", 0))
+	testkit.RequireDuplicate(t, db, ids[2], testkit.Task{}, queue.Debounce("k", 0))
 
-	startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"keys": 5}})
-	awaitState(t, db, ids[2], queue.StateCompleted)
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"keys": 5}})
+	testkit.AwaitState(t, db, ids[2], queue.StateCompleted)
 	expireLeases(t, db)
 	for _, id := range ids[:2] {
-		assert.Equal(t, 2, awaitState(t, db, id, queue.StateCompleted).Attempt)
+		assert.Equal(t, 2, testkit.AwaitState(t, db, id, queue.StateCompleted).Attempt)
 	}
 }
 
@@ -175,23 +176,23 @@ func TestLimitsCountTheJobsThatVersion1Started(t *testing.T) {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
-			execSQL(t, db, `insert into queue.queue_setting (name) values ('q'); update queue.queue_setting set `+setting+` where name = 'q'`)
-			ids := scalar[[]int64](t, db, `
+			testkit.Exec(t, db, `insert into queue.queue_setting (name) values ('q'); update queue.queue_setting set `+setting+` where name = 'q'`)
+			ids := testkit.Scalar[[]int64](t, db, `
 				select array_agg(queue.insert('task', '{}', queue => 'q', group_name => g)) from unnest('{a,a,a,b,c,d}'::text[]) g`)
 			startInVersion1(t, db, ids[0])
 			if setting == "ordered = true" { // as version 1 parks the jobs behind the head of a line
-				execSQL(t, db, `update queue.job set wake_at = 'infinity' where id = any($1)`, ids[1:3])
+				testkit.Exec(t, db, `update queue.job set wake_at = 'infinity' where id = any($1)`, ids[1:3])
 			}
 			require.NoError(t, queue.Migrate(t.Context(), db))
 
-			n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Queue: "q", Max: 10}, accept)
+			n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Queue: "q", Max: 10}, testkit.Accept)
 			require.NoError(t, err)
 			assert.Equal(t, free, n)
 
 			expireLeases(t, db)
-			startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"q": 5}})
+			testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"q": 5}})
 			for _, id := range ids {
-				awaitState(t, db, id, queue.StateCompleted)
+				testkit.AwaitState(t, db, id, queue.StateCompleted)
 			}
 		})
 	}
@@ -204,9 +205,9 @@ func TestHistoryIsKeptForAsLongAsVersion1Promised(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
 			done := func(name, ago, keep string) int64 {
-				id := scalar[int64](t, db, `select queue.insert('task', '{}', queue => $1)`, name)
-				execSQL(t, db, `select queue.settle_all(array[$1::bigint], 'complete', null)`, id)
-				execSQL(t, db, `
+				id := testkit.Scalar[int64](t, db, `select queue.insert('task', '{}', queue => $1)`, name)
+				testkit.Exec(t, db, `select queue.settle_all(array[$1::bigint], 'complete', null)`, id)
+				testkit.Exec(t, db, `
 					update queue.history set finished_at = now() - $2::text::interval, keep_until = now() - $2::text::interval + $3::text::interval
 					where id = $1`, id, ago, keep)
 				return id
@@ -215,22 +216,22 @@ func TestHistoryIsKeptForAsLongAsVersion1Promised(t *testing.T) {
 			kept := []int64{done("short", "48h", "50h"), done("short", "1min", "1h"), done("long", "700h", "720h")}
 			overdue := []int64{done("short", "2h", "1h"), done("long", "721h", "720h")}
 			if poolIsRunning {
-				execSQL(t, db, `
+				testkit.Exec(t, db, `
 					insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 					values (1, now(), now() + '1h', '1h', '1h', false, 'old', '{"short": 1}', '{}'),
 					       (2, now(), now() + '1h', '1h', '720h', false, 'old', '{"long": 1}', '{}')`)
 			}
 			require.NoError(t, queue.Migrate(t.Context(), db))
 			left := func(ids []int64) int {
-				return scalar[int](t, db, `select count(*) from queue.jobs where id = any($1)`, ids)
+				return testkit.Scalar[int](t, db, `select count(*) from queue.jobs where id = any($1)`, ids)
 			}
 
-			startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"short": 1}, Retention: time.Hour})
-			startPool(t, db, tasks(succeed), queue.Config{Queues: map[string]int{"long": 1}, Retention: 720 * time.Hour})
-			eventually(t, "the overdue jobs are pruned", func() bool { return left(overdue) == 0 })
-			execSQL(t, db, `select queue._prune('-infinity', now() + '50min')`)
+			testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"short": 1}, Retention: time.Hour})
+			testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: map[string]int{"long": 1}, Retention: 720 * time.Hour})
+			testkit.Eventually(t, "the overdue jobs are pruned", func() bool { return left(overdue) == 0 })
+			testkit.Exec(t, db, `select queue._prune('-infinity', now() + '50min')`)
 			assert.Equal(t, len(kept), left(kept))
-			execSQL(t, db, `select queue._prune('-infinity', now() + '21h')`)
+			testkit.Exec(t, db, `select queue._prune('-infinity', now() + '21h')`)
 			assert.Zero(t, left(kept), "nor is it kept for longer")
 		})
 	}
@@ -248,19 +249,19 @@ func TestUpgradeAtAStricterIsolationLevelLosesNothing(t *testing.T) {
 			require.NoError(t, tx.Commit(ctx))
 
 			strict := connect(t, db)
-			execSQL(t, strict, `set default_transaction_isolation = '`+string(level)+`'`)
+			testkit.Exec(t, strict, `set default_transaction_isolation = '`+string(level)+`'`)
 			_, err = strict.Exec(ctx, upgradeSQL(t, ""))
 			require.ErrorContains(t, err, "READ COMMITTED")
 			assert.Equal(t, 1, schemaVersion(t, db))
 
 			// Migrate's own transaction overrides the default, so it sees a job that commits while it waits.
-			inserter := beginTx(t, db)
-			id := scalar[int64](t, inserter, `select queue.insert('task', '{}')`)
+			inserter := testkit.Begin(t, db)
+			id := testkit.Scalar[int64](t, inserter, `select queue.insert('task', '{}')`)
 			migrated := inBackground(func() error { return queue.Migrate(ctx, strict) })
-			awaitLockWait(t, db)
+			testkit.AwaitLockWait(t, db)
 			require.NoError(t, inserter.Commit(ctx))
-			require.NoError(t, receive(t, migrated))
-			assert.Equal(t, queue.StateReady, getJob(t, db, id).State)
+			require.NoError(t, testkit.Receive(t, migrated))
+			assert.Equal(t, queue.StateReady, testkit.Get(t, db, id).State)
 		})
 	}
 }
@@ -269,7 +270,7 @@ func TestUpgradeThatIsCutOffLeavesVersion1(t *testing.T) {
 	t.Parallel()
 	for name, cut := range map[string]func(*testing.T, *pgxpool.Pool, *pgx.Conn){
 		"the backend is terminated": func(t *testing.T, db *pgxpool.Pool, victim *pgx.Conn) {
-			execSQL(t, db, `select pg_terminate_backend($1)`, victim.PgConn().PID())
+			testkit.Exec(t, db, `select pg_terminate_backend($1)`, victim.PgConn().PID())
 		},
 		"the client vanishes": func(t *testing.T, _ *pgxpool.Pool, victim *pgx.Conn) {
 			require.NoError(t, victim.PgConn().Conn().Close())
@@ -278,27 +279,27 @@ func TestUpgradeThatIsCutOffLeavesVersion1(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
-			before := scalar[[]string](t, db, jobRows)
+			before := testkit.Scalar[[]string](t, db, jobRows)
 			// By its first index, the upgrade has copied the jobs and dropped the old tables.
-			execSQL(t, db, `
+			testkit.Exec(t, db, `
 				create function stall() returns event_trigger language plpgsql as $$ begin perform pg_sleep(3600); end $$;
 				create event trigger stall on ddl_command_end when tag in ('CREATE INDEX') execute function stall()`)
 			victim := connect(t, db)
 			migrated := inBackground(func() error { return queue.Migrate(context.WithoutCancel(t.Context()), victim) })
 			const stalled = `select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')`
-			eventually(t, "the upgrade stalls", func() bool { return scalar[bool](t, db, stalled) })
+			testkit.Eventually(t, "the upgrade stalls", func() bool { return testkit.Scalar[bool](t, db, stalled) })
 
 			cut(t, db, victim)
-			require.Error(t, receive(t, migrated))
-			eventually(t, "the server gives up", func() bool { return !scalar[bool](t, db, stalled) })
+			require.Error(t, testkit.Receive(t, migrated))
+			testkit.Eventually(t, "the server gives up", func() bool { return !testkit.Scalar[bool](t, db, stalled) })
 			assert.Equal(t, 1, schemaVersion(t, db))
-			assert.Equal(t, before, scalar[[]string](t, db, jobRows))
-			id := scalar[int64](t, db, `select queue.insert('task', '{}')`)
+			assert.Equal(t, before, testkit.Scalar[[]string](t, db, jobRows))
+			id := testkit.Scalar[int64](t, db, `select queue.insert('task', '{}')`)
 
-			execSQL(t, db, `drop event trigger stall`)
+			testkit.Exec(t, db, `drop event trigger stall`)
 			require.NoError(t, queue.Migrate(t.Context(), db))
-			assert.Len(t, scalar[[]string](t, db, jobRows), len(before)+1)
-			assert.Equal(t, id, queuetest.Jobs[task](t, db)[1].ID)
+			assert.Len(t, testkit.Scalar[[]string](t, db, jobRows), len(before)+1)
+			assert.Equal(t, id, queuetest.Jobs[testkit.Task](t, db)[1].ID)
 		})
 	}
 }

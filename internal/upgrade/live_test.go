@@ -17,6 +17,7 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -64,27 +65,27 @@ func TestUpgradeWhilePoolsWork(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ctx, db := t.Context(), queuetest.NewDB(t)
-			execSQL(t, db, `create table effect (job_id bigint)`)
-			reg := tasks(succeed)
-			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[chore]) error {
+			testkit.Exec(t, db, `create table effect (job_id bigint)`)
+			reg := testkit.Tasks(testkit.Succeed)
+			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Chore]) error {
 				_, err := tx.Exec(ctx, `insert into effect values ($1)`, job.ID)
 				return err
 			})
 			holder := newHolder(reg)
 			for range 2 {
-				startPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 10}})
+				testkit.StartPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 10}})
 			}
-			insertJob(t, db, held{})
-			handler := receive(t, holder.started)
+			testkit.Insert(t, db, held{})
+			handler := testkit.Receive(t, holder.started)
 
 			var (
 				load     errgroup.Group
 				stopped  atomic.Bool
 				inserted atomic.Int64
 			)
-			for _, p := range []queue.Payload{task{}, chore{}, queue.With(task{}, queue.Group("g")), queue.With(chore{}, queue.Debounce("k", 0))} {
+			for _, p := range []queue.Payload{testkit.Task{}, testkit.Chore{}, queue.With(testkit.Task{}, queue.Group("g")), queue.With(testkit.Chore{}, queue.Debounce("k", 0))} {
 				conn := connect(t, db)
-				execSQL(t, conn, `set lock_timeout = '1s'`) // so an insert that is held for longer fails
+				testkit.Exec(t, conn, `set lock_timeout = '1s'`) // so an insert that is held for longer fails
 				load.Go(func() error {
 					for ; !stopped.Load(); time.Sleep(10 * time.Millisecond) {
 						if _, err := queue.Insert(ctx, conn, p); err != nil {
@@ -99,12 +100,12 @@ func TestUpgradeWhilePoolsWork(t *testing.T) {
 			defer func() { _ = stopLoad() }()
 			awaitInserts := func() {
 				before := inserted.Load()
-				eventually(t, "more jobs are inserted", func() bool { return inserted.Load() > before+40 })
+				testkit.Eventually(t, "more jobs are inserted", func() bool { return inserted.Load() > before+40 })
 			}
 			awaitInserts()
 
-			blocker := beginTx(t, db)
-			execSQL(t, blocker, open)
+			blocker := testkit.Begin(t, db)
+			testkit.Exec(t, blocker, open)
 			waiting := make(chan struct{}, 1000)
 			cfg := db.Config().ConnConfig
 			cfg.OnNotice = func(*pgconn.PgConn, *pgconn.Notice) { waiting <- struct{}{} }
@@ -118,21 +119,21 @@ func TestUpgradeWhilePoolsWork(t *testing.T) {
 				defer migrator.Close(ctx)
 				return defaultSchema.Migrate(ctx, migrator, next)
 			})
-			receive(t, waiting) // by the second notice, it has made its longest wait
-			receive(t, waiting)
+			testkit.Receive(t, waiting) // by the second notice, it has made its longest wait
+			testkit.Receive(t, waiting)
 			require.NoError(t, blocker.Commit(ctx))
-			require.NoError(t, receive(t, migrated))
-			assert.Equal(t, 1<<20, scalar[int](t, db, `select queue._reply_budget()`))
+			require.NoError(t, testkit.Receive(t, migrated))
+			assert.Equal(t, 1<<20, testkit.Scalar[int](t, db, `select queue._reply_budget()`))
 
 			awaitInserts()
 			require.NoError(t, stopLoad())
 			require.NoError(t, context.Cause(handler))
 			close(holder.release)
-			eventually(t, "every job is completed at its first attempt", func() bool {
-				return scalar[bool](t, db, `select bool_and(state = 'completed' and attempt = 1 and errors = '[]') from queue.jobs`)
+			testkit.Eventually(t, "every job is completed at its first attempt", func() bool {
+				return testkit.Scalar[bool](t, db, `select bool_and(state = 'completed' and attempt = 1 and errors = '[]') from queue.jobs`)
 			})
-			assert.Equal(t, scalar[[]int64](t, db, `select array(select id from queue.jobs where kind = 'chore' order by 1)`),
-				scalar[[]int64](t, db, `select array(select job_id from effect order by 1)`))
+			assert.Equal(t, testkit.Scalar[[]int64](t, db, `select array(select id from queue.jobs where kind = 'chore' order by 1)`),
+				testkit.Scalar[[]int64](t, db, `select array(select job_id from effect order by 1)`))
 		})
 	}
 }
@@ -141,7 +142,7 @@ func TestUpgradeWhilePoolsWork(t *testing.T) {
 // and readers, which lock the tables in another order than inserts do, keep arriving.
 func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
 	db := queuetest.NewDB(t)
-	startPool(t, db, tasks(succeed), queue.Config{Logger: silent})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Logger: testkit.Silent})
 	var (
 		load    errgroup.Group
 		stopped atomic.Bool
@@ -151,7 +152,7 @@ func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
 	const read = `begin; select max(kind) from queue.jobs; commit; select pg_sleep(0.02)`
 	for _, statement := range []string{slowInsert, slowInsert, slowInsert, slowInsert, read} {
 		conn := connect(t, db)
-		execSQL(t, conn, `set lock_timeout = '1s'`)
+		testkit.Exec(t, conn, `set lock_timeout = '1s'`)
 		load.Go(func() (err error) {
 			for err == nil && !stopped.Load() {
 				_, err = conn.Exec(t.Context(), statement)
@@ -159,10 +160,10 @@ func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
 			return err
 		})
 	}
-	eventually(t, "jobs are worked", func() bool { return countJobs(t, db, queue.StateCompleted) > 10 })
+	testkit.Eventually(t, "jobs are worked", func() bool { return testkit.Count(t, db, queue.StateCompleted) > 10 })
 
 	next := nextVersion(t, store.Version, `alter table job add extra text; alter table waiting add extra text;`, "")
-	require.NoError(t, receive(t, inBackground(func() error { return defaultSchema.Migrate(t.Context(), db, next) })))
+	require.NoError(t, testkit.Receive(t, inBackground(func() error { return defaultSchema.Migrate(t.Context(), db, next) })))
 }
 
 func TestOlderProcessNeverDowngradesTheRoutines(t *testing.T) {
@@ -172,27 +173,27 @@ func TestOlderProcessNeverDowngradesTheRoutines(t *testing.T) {
 	stale, err := db.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	require.NoError(t, err)
 	defer func() { _ = stale.Rollback(ctx) }()
-	execSQL(t, stale, `select`) // takes the snapshot
+	testkit.Exec(t, stale, `select`) // takes the snapshot
 
 	// The older process sees that the schema is outdated, and then has to wait for the newer one.
-	first := beginTx(t, db)
+	first := testkit.Begin(t, db)
 	migrateTo(t, first, newer)
 	second := inBackground(func() error { return defaultSchema.Migrate(ctx, db, older) })
-	awaitLockWait(t, db)
+	testkit.AwaitLockWait(t, db)
 	require.NoError(t, first.Commit(ctx))
-	require.NoError(t, receive(t, second))
+	require.NoError(t, testkit.Receive(t, second))
 
 	require.ErrorContains(t, defaultSchema.Migrate(ctx, stale, older), "could not serialize")
 	require.NoError(t, stale.Commit(ctx))
 	require.NoError(t, queue.Migrate(ctx, db))
 	script, err := defaultSchema.Script(older, store.Version)
 	require.NoError(t, err)
-	execSQL(t, db, script)
+	testkit.Exec(t, db, script)
 
-	assert.Equal(t, 2000, scalar[int](t, db, `select queue._reply_budget()`))
-	id := insertJob(t, db, task{})
-	queuetest.WorkAll(t, db, tasks(succeed), queue.Config{})
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+	assert.Equal(t, 2000, testkit.Scalar[int](t, db, `select queue._reply_budget()`))
+	id := testkit.Insert(t, db, testkit.Task{})
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, id).State)
 }
 
 func TestPoolThatIsLeftBehindDrainsAndSaysWhy(t *testing.T) {
@@ -200,29 +201,29 @@ func TestPoolThatIsLeftBehindDrainsAndSaysWhy(t *testing.T) {
 	for name, routines := range map[string]string{"its routines remain": "", "its heartbeat is gone": `drop function @._heartbeat;`} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db, reg := queuetest.NewDB(t), tasks(succeed)
+			db, reg := queuetest.NewDB(t), testkit.Tasks(testkit.Succeed)
 			holder := newHolder(reg)
-			pool, err := queue.NewPool(db, reg, queue.Config{Logger: silent, Lease: 2 * patience, ShutdownGrace: patience})
+			pool, err := queue.NewPool(db, reg, queue.Config{Logger: testkit.Silent, Lease: 2 * testkit.Patience, ShutdownGrace: testkit.Patience})
 			require.NoError(t, err)
 			ran := inBackground(func() error { return pool.Run(t.Context()) })
-			running := insertJob(t, db, held{})
-			handler := receive(t, holder.started)
+			running := testkit.Insert(t, db, held{})
+			handler := testkit.Receive(t, holder.started)
 
 			migrateTo(t, db, nextVersion(t, store.Version+1, "", routines))
-			eventually(t, "the pool drains", func() bool {
+			testkit.Eventually(t, "the pool drains", func() bool {
 				err := pool.Health()
 				return err != nil && strings.Contains(err.Error(), "not running")
 			})
-			late := insertJob(t, db, task{})
+			late := testkit.Insert(t, db, testkit.Task{})
 			require.NoError(t, context.Cause(handler))
 			close(holder.release)
 
-			err = receive(t, ran)
+			err = testkit.Receive(t, ran)
 			require.ErrorIs(t, err, queue.ErrSchema)
 			require.ErrorContains(t, err, "too new")
-			assert.Equal(t, queue.StateCompleted, getJob(t, db, running).State)
-			assert.Zero(t, getJob(t, db, late).Attempt)
-			assert.Zero(t, scalar[int](t, db, `select count(*) from queue.lease`))
+			assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, running).State)
+			assert.Zero(t, testkit.Get(t, db, late).Attempt)
+			assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.lease`))
 		})
 	}
 }
@@ -231,28 +232,28 @@ func TestPullThatIsLeftBehindFinishesAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	ctx, db := t.Context(), queuetest.NewDB(t)
 	waiting := inBackground(func() error {
-		_, err := queue.Dequeue(ctx, db, queue.Pull{Queue: "empty"}, accept)
+		_, err := queue.Dequeue(ctx, db, queue.Pull{Queue: "empty"}, testkit.Accept)
 		return err
 	})
-	eventually(t, "a pull waits", func() bool {
-		return scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ilike 'listen%')`)
+	testkit.Eventually(t, "a pull waits", func() bool {
+		return testkit.Scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and query ilike 'listen%')`)
 	})
-	first, second := insertJob(t, db, task{}), insertJob(t, db, task{})
-	_, err := queue.TryDequeue(ctx, db, queue.Pull{}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error {
+	first, second := testkit.Insert(t, db, testkit.Task{}), testkit.Insert(t, db, testkit.Task{})
+	_, err := queue.TryDequeue(ctx, db, queue.Pull{}, func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[testkit.Task]) error {
 		return defaultSchema.Migrate(ctx, db, nextVersion(t, store.Version+1, "", ""))
 	})
 	require.NoError(t, err)
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, first).State)
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, first).State)
 
-	_, err = queue.TryDequeue(ctx, db, queue.Pull{}, accept)
+	_, err = queue.TryDequeue(ctx, db, queue.Pull{}, testkit.Accept)
 	require.ErrorIs(t, err, queue.ErrSchema)
-	require.ErrorIs(t, receive(t, waiting), queue.ErrSchema)
-	assert.Zero(t, getJob(t, db, second).Attempt)
+	require.ErrorIs(t, testkit.Receive(t, waiting), queue.ErrSchema)
+	assert.Zero(t, testkit.Get(t, db, second).Attempt)
 }
 
 func TestLeaseIsRenewedWhileAnyOtherTableIsLocked(t *testing.T) {
 	t.Parallel()
-	tables := scalar[[]string](t, queuetest.NewDB(t), `
+	tables := testkit.Scalar[[]string](t, queuetest.NewDB(t), `
 		select array(select tablename::text from pg_tables where schemaname = 'queue' and tablename <> 'lease' order by 1)`)
 	require.Contains(t, tables, "running")
 	for _, table := range tables {
@@ -265,36 +266,36 @@ func TestLeaseIsRenewedWhileAnyOtherTableIsLocked(t *testing.T) {
 
 func lockForLongerThanTheLease(t *testing.T, db *pgxpool.Pool, table string) {
 	t.Helper()
-	reg := tasks(succeed)
+	reg := testkit.Tasks(testkit.Succeed)
 	holder := newHolder(reg)
 	for range 2 { // each would rescue the other's jobs
-		startPool(t, db, reg, queue.Config{Lease: shortLease, Logger: silent})
+		testkit.StartPool(t, db, reg, queue.Config{Lease: shortLease, Logger: testkit.Silent})
 	}
-	id := insertJob(t, db, held{})
-	handler := receive(t, holder.started)
-	awaitState(t, db, insertJob(t, db, task{}), queue.StateCompleted) // gives the next heartbeat a tally to write
+	id := testkit.Insert(t, db, held{})
+	handler := testkit.Receive(t, holder.started)
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateCompleted) // gives the next heartbeat a tally to write
 
-	reader := beginTx(t, db)
-	execSQL(t, reader, `select from `+table)
+	reader := testkit.Begin(t, db)
+	testkit.Exec(t, reader, `select from `+table)
 	var ddl errgroup.Group
 	for _, statement := range []string{`vacuum full ` + table, `alter table ` + table + ` add extra text`} {
 		conn := connect(t, db)
 		ddl.Go(func() error { _, err := conn.Exec(t.Context(), statement); return err })
 	}
-	eventually(t, "both statements wait", func() bool {
-		return scalar[bool](t, db, `
+	testkit.Eventually(t, "both statements wait", func() bool {
+		return testkit.Scalar[bool](t, db, `
 			select count(*) = 2 from pg_stat_activity
 			where datname = current_database() and wait_event_type = 'Lock' and query ~ '^(vacuum|alter)'`)
 	})
-	since := scalar[time.Time](t, db, `select now()`)
-	eventually(t, "both leases are renewed after they would have run out", func() bool {
+	since := testkit.Scalar[time.Time](t, db, `select now()`)
+	testkit.Eventually(t, "both leases are renewed after they would have run out", func() bool {
 		require.NoError(t, context.Cause(handler))
-		return scalar[bool](t, db, `select count(*) = 2 from queue.lease where expires_at - 2 * duration > $1`, since)
+		return testkit.Scalar[bool](t, db, `select count(*) = 2 from queue.lease where expires_at - 2 * duration > $1`, since)
 	})
 	require.NoError(t, reader.Rollback(t.Context()))
 	require.NoError(t, ddl.Wait())
 
 	require.NoError(t, context.Cause(handler))
 	close(holder.release)
-	assert.Equal(t, 1, awaitState(t, db, id, queue.StateCompleted).Attempt)
+	assert.Equal(t, 1, testkit.AwaitState(t, db, id, queue.StateCompleted).Attempt)
 }

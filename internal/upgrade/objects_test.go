@@ -13,13 +13,14 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/store"
+	"github.com/queue/queue/internal/testkit"
 )
 
 // newRole creates a role that lasts as long as the test, and returns its name, quoted.
 func newRole(t *testing.T, db *pgxpool.Pool) string {
 	t.Helper()
 	role := pgx.Identifier{"Queue test " + rand.Text()}.Sanitize()
-	execSQL(t, db, `create role `+role)
+	testkit.Exec(t, db, `create role `+role)
 	t.Cleanup(func() {
 		_, err := db.Exec(context.Background(), `drop owned by `+role+` cascade; drop role `+role)
 		assert.NoError(t, err)
@@ -41,7 +42,7 @@ func as(t *testing.T, db *pgxpool.Pool, role string) *pgxpool.Pool {
 func TestUsersObjectsSurviveTheUpgrade(t *testing.T) {
 	t.Parallel()
 	db := version1(t)
-	execSQL(t, db, `
+	testkit.Exec(t, db, `
 		create view backlog as select * from queue.jobs where state = 'ready';
 		create materialized view kinds as select distinct kind from queue.jobs;
 		create function oldest() returns setof queue.jobs begin atomic select * from queue.jobs order by id limit 1; end;
@@ -59,32 +60,32 @@ func TestUsersObjectsSurviveTheUpgrade(t *testing.T) {
 		create function queue.insert(integer) returns text return 'mine'`)
 	session := connect(t, db) // it keeps the plans that it made under version 1
 	use := func(n int) {
-		execSQL(t, session, `insert into orders values ($1)`, n)
-		execSQL(t, session, `select bound()`)
+		testkit.Exec(t, session, `insert into orders values ($1)`, n)
+		testkit.Exec(t, session, `select bound()`)
 	}
 	use(1)
 	const backlog = `select array_agg(b::text order by id) from backlog b`
-	before := scalar[[]string](t, session, backlog)
+	before := testkit.Scalar[[]string](t, session, backlog)
 
 	require.NoError(t, queue.Migrate(t.Context(), db))
-	assert.Equal(t, before, scalar[[]string](t, session, backlog))
+	assert.Equal(t, before, testkit.Scalar[[]string](t, session, backlog))
 	use(2)
-	execSQL(t, session, `refresh materialized view kinds`)
-	assert.Equal(t, []string{"from function other 0 2", "from rule default 1 2", "from trigger default 0 2"}, scalar[[]string](t, db, `
+	testkit.Exec(t, session, `refresh materialized view kinds`)
+	assert.Equal(t, []string{"from function other 0 2", "from rule default 1 2", "from trigger default 0 2"}, testkit.Scalar[[]string](t, db, `
 		select array(select concat_ws(' ', kind, queue, priority, count(*)) from queue.jobs join kinds using (kind)
 		             where kind like 'from %' group by kind, queue, priority order by 1)`))
-	assert.Equal(t, 1, scalar[int](t, db, `select id from oldest()`))
-	assert.Equal(t, "mineminemine", scalar[string](t, db, `select queue.start('') || queue.find(''::text) || queue.insert(1)`))
+	assert.Equal(t, 1, testkit.Scalar[int](t, db, `select id from oldest()`))
+	assert.Equal(t, "mineminemine", testkit.Scalar[string](t, db, `select queue.start('') || queue.find(''::text) || queue.insert(1)`))
 }
 
 // The tables are private, but what a user has built on them is never dropped.
 func TestViewOnAPrivateTableStopsTheUpgrade(t *testing.T) {
 	t.Parallel()
 	db := version1(t)
-	execSQL(t, db, `create view mine as select id from queue.history`)
+	testkit.Exec(t, db, `create view mine as select id from queue.history`)
 	require.ErrorContains(t, queue.Migrate(t.Context(), db), "view public.mine depends on table history")
 	assert.Equal(t, 1, schemaVersion(t, db))
-	assert.Equal(t, 2, scalar[int](t, db, `select count(*) from mine`))
+	assert.Equal(t, 2, testkit.Scalar[int](t, db, `select count(*) from mine`))
 }
 
 func TestGrantsSurviveEveryUpgrade(t *testing.T) {
@@ -99,7 +100,7 @@ func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
 			app, reader, outsider := newRole(t, db), newRole(t, db), newRole(t, db)
-			execSQL(t, db, revoke+strings.NewReplacer("app", app, "reader", reader, "outsider", outsider).Replace(`;
+			testkit.Exec(t, db, revoke+strings.NewReplacer("app", app, "reader", reader, "outsider", outsider).Replace(`;
 				grant usage on schema queue to app, reader, outsider;
 				grant select, insert, update, delete on all tables in schema queue to app;
 				grant usage on all sequences in schema queue to app;
@@ -110,28 +111,28 @@ func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 			const publicInserts = `
 				select array(select proargtypes[1]::regtype::text from pg_proc
 				             where pronamespace = 'queue'::regnamespace and proname = 'insert' and has_function_privilege('public', oid, 'execute') order by 1)`
-			wasPublic := scalar[[]string](t, db, publicInserts)
-			privateWasPublic := scalar[bool](t, db, `select has_function_privilege('public', 'queue.rescue()', 'execute')`)
+			wasPublic := testkit.Scalar[[]string](t, db, publicInserts)
+			privateWasPublic := testkit.Scalar[bool](t, db, `select has_function_privilege('public', 'queue.rescue()', 'execute')`)
 			asApp, asReader := as(t, db, app), as(t, db, reader)
 
 			check := func() {
 				t.Helper()
 				require.NoError(t, queue.Migrate(t.Context(), asApp), "an up-to-date schema needs no DDL rights")
-				stop := startPool(t, asApp, tasks(succeed), queue.Config{})
+				stop := testkit.StartPool(t, asApp, testkit.Tasks(testkit.Succeed), queue.Config{})
 				defer stop()
-				awaitState(t, asApp, scalar[int64](t, asApp, `select queue.insert('task', '{}', unique_key => 'k')`), queue.StateCompleted)
-				assert.NotEmpty(t, scalar[[]string](t, asReader, jobRows))
+				testkit.AwaitState(t, asApp, testkit.Scalar[int64](t, asApp, `select queue.insert('task', '{}', unique_key => 'k')`), queue.StateCompleted)
+				assert.NotEmpty(t, testkit.Scalar[[]string](t, asReader, jobRows))
 
-				assert.Equal(t, wasPublic, scalar[[]string](t, db, publicInserts))
-				assert.Equal(t, []bool{privateWasPublic}, scalar[[]bool](t, db, `
+				assert.Equal(t, wasPublic, testkit.Scalar[[]string](t, db, publicInserts))
+				assert.Equal(t, []bool{privateWasPublic}, testkit.Scalar[[]bool](t, db, `
 					select array_agg(distinct has_function_privilege('public', oid, 'execute')) from pg_proc
 					where pronamespace = 'queue'::regnamespace and starts_with(proname, '_')`))
 				for role, want := range map[string][]string{reader: {"jobs"}, outsider: {}} {
-					assert.Equal(t, want, scalar[[]string](t, db, `
+					assert.Equal(t, want, testkit.Scalar[[]string](t, db, `
 						select array(select relname::text from pg_class where relnamespace = 'queue'::regnamespace and relkind in ('r', 'v')
 						             and has_table_privilege($1::text::regrole, oid, 'select, insert, update, delete'))`, role))
 				}
-				assert.False(t, scalar[bool](t, db, `select has_table_privilege($1::text::regrole, 'queue.secret', 'select')`, app))
+				assert.False(t, testkit.Scalar[bool](t, db, `select has_table_privilege($1::text::regrole, 'queue.secret', 'select')`, app))
 			}
 			require.NoError(t, queue.Migrate(t.Context(), db))
 			check()
@@ -139,7 +140,7 @@ func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 			migrateTo(t, db, nextVersion(t, store.Version, "create table extra (n bigint);\ncreate sequence extra_n;",
 				`create or replace function @._extra() returns void begin atomic insert into extra values (nextval('extra_n')); end;`))
 			check()
-			execSQL(t, asApp, `select queue._extra()`)
+			testkit.Exec(t, asApp, `select queue._extra()`)
 		})
 	}
 }
@@ -151,9 +152,9 @@ func TestOwnerStaysWhenAnotherRoleMigrates(t *testing.T) {
 			t.Parallel()
 			db := version1(t)
 			owner, member, stranger := newRole(t, db), newRole(t, db), newRole(t, db)
-			execSQL(t, db, `grant `+owner+` to `+member+`; alter schema queue owner to `+owner+`;
+			testkit.Exec(t, db, `grant `+owner+` to `+member+`; alter schema queue owner to `+owner+`;
 				grant all on schema queue to `+stranger+`; grant all on all tables in schema queue to `+stranger)
-			execSQL(t, db, scalar[string](t, db, `
+			testkit.Exec(t, db, testkit.Scalar[string](t, db, `
 				select string_agg(format('alter %s owner to %s', object, $1::text), ';') from (
 					select case relkind when 'c' then 'type ' else 'table ' end || oid::regclass from pg_class
 					where relnamespace = 'queue'::regnamespace and relkind <> 'i'
@@ -166,12 +167,12 @@ func TestOwnerStaysWhenAnotherRoleMigrates(t *testing.T) {
 			asOwner := as(t, db, owner)
 			handle := map[string]*pgxpool.Pool{"the owner": asOwner, "a member": as(t, db, member), "a superuser": db}[migrator]
 			require.NoError(t, queue.Migrate(t.Context(), handle))
-			assert.Equal(t, []string{owner}, scalar[[]string](t, db, `
+			assert.Equal(t, []string{owner}, testkit.Scalar[[]string](t, db, `
 				select array(select relowner::regrole::text from pg_class where relnamespace = 'queue'::regnamespace
 				       union select proowner::regrole::text from pg_proc where pronamespace = 'queue'::regnamespace
 				       union select typowner::regrole::text from pg_type where typnamespace = 'queue'::regnamespace)`))
 			migrateTo(t, asOwner, nextVersion(t, store.Version, `alter table waiting add extra text;`, ""))
-			assert.Equal(t, queue.StateReady, getJob(t, asOwner, insertJob(t, asOwner, task{})).State)
+			assert.Equal(t, queue.StateReady, testkit.Get(t, asOwner, testkit.Insert(t, asOwner, testkit.Task{})).State)
 		})
 	}
 }

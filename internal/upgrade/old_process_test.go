@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -54,7 +55,7 @@ func TestReleasedVersion1(t *testing.T) {
 
 func upgradeAwkwardNames(t *testing.T, program string) {
 	for _, byPsql := range []bool{false, true} {
-		db := emptyDB(t)
+		db := testkit.EmptyDB(t)
 		for _, name := range awkwardNames {
 			createInVersion1(t, program, db.Config().ConnString(), name)
 		}
@@ -66,9 +67,9 @@ func upgradeAwkwardNames(t *testing.T, program string) {
 			} else {
 				require.NoError(t, queue.Migrate(t.Context(), in), name)
 			}
-			requireDuplicate(t, in, 1, task{}, queue.Unique("key"))
-			queuetest.WorkAll(t, db, tasks(succeed), queue.Config{Schema: name})
-			assert.Equal(t, queue.StateCompleted, getJob(t, in, 1).State, name)
+			testkit.RequireDuplicate(t, in, 1, testkit.Task{}, queue.Unique("key"))
+			queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Schema: name})
+			assert.Equal(t, queue.StateCompleted, testkit.Get(t, in, 1).State, name)
 		}
 	}
 }
@@ -125,7 +126,7 @@ func startOldProcess(t *testing.T, program, url string) *oldProcess {
 	})
 	p.stop = sync.OnceFunc(func() {
 		_ = stdin.Close()
-		assert.NoError(t, receive(t, exited))
+		assert.NoError(t, testkit.Receive(t, exited))
 	})
 	t.Cleanup(p.stop)
 	return p
@@ -134,7 +135,7 @@ func startOldProcess(t *testing.T, program, url string) *oldProcess {
 // await waits until exactly these sources succeed, and all the others fail.
 func (p *oldProcess) await(t *testing.T, what string, succeeds func(source string) bool) {
 	t.Helper()
-	eventually(t, what, func() bool {
+	testkit.Eventually(t, what, func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, source := range []string{"health", "plain", "grouped", "unique", "window", "debounced", "transaction", "batch", "sql"} {
@@ -147,40 +148,42 @@ func (p *oldProcess) await(t *testing.T, what string, succeeds func(source strin
 }
 
 func upgradeUnderLoad(t *testing.T, program string) {
-	db := emptyDB(t)
+	db := testkit.EmptyDB(t)
 	createInVersion1(t, program, db.Config().ConnString(), "queue")
-	execSQL(t, db, `create table effect (job_id bigint)`)
+	testkit.Exec(t, db, `create table effect (job_id bigint)`)
 	// The old pool is running these two, on their only attempt, when the upgrade comes.
-	stalled := scalar[[]int64](t, db, `select array_agg(queue.insert(kind, '{"N": -1}', max_attempts => 1)) from unnest('{task,booked}'::text[]) kind`)
+	stalled := testkit.Scalar[[]int64](t, db, `select array_agg(queue.insert(kind, '{"N": -1}', max_attempts => 1)) from unnest('{task,booked}'::text[]) kind`)
 	old := startOldProcess(t, program, db.Config().ConnString())
 	old.await(t, "the old process works", func(string) bool { return true })
-	eventually(t, "it has completed jobs of every kind", func() bool {
-		return scalar[bool](t, db, `select count(*) > 300 and count(distinct kind) = 3 from queue.jobs where state = 'completed'`)
+	testkit.Eventually(t, "it has completed jobs of every kind", func() bool {
+		return testkit.Scalar[bool](t, db, `select count(*) > 300 and count(distinct kind) = 3 from queue.jobs where state = 'completed'`)
 	})
-	require.Equal(t, 2, scalar[int](t, db, `select count(*) from queue.jobs where id = any($1) and state = 'running'`, stalled))
+	require.Equal(t, 2, testkit.Scalar[int](t, db, `select count(*) from queue.jobs where id = any($1) and state = 'running'`, stalled))
 
-	require.NoError(t, receive(t, inBackground(func() error { return queue.Migrate(t.Context(), db) })))
+	require.NoError(t, testkit.Receive(t, inBackground(func() error { return queue.Migrate(t.Context(), db) })))
 	const worked = `select array[count(*) filter (where state = 'completed'), sum(attempt), (select count(*) from effect)] from queue.jobs`
-	atUpgrade := scalar[[]int64](t, db, worked)
+	atUpgrade := testkit.Scalar[[]int64](t, db, worked)
 	old.await(t, "the old pool is unhealthy, and only inserts from SQL succeed", func(source string) bool { return source == "sql" })
-	eventually(t, "the old leases have expired", func() bool {
-		return scalar[bool](t, db, `select bool_and(expires_at < now()) from queue.lease`)
+	testkit.Eventually(t, "the old leases have expired", func() bool {
+		return testkit.Scalar[bool](t, db, `select bool_and(expires_at < now()) from queue.lease`)
 	})
-	assert.Equal(t, atUpgrade, scalar[[]int64](t, db, worked), "the old process has started and completed nothing more")
+	assert.Equal(t, atUpgrade, testkit.Scalar[[]int64](t, db, worked), "the old process has started and completed nothing more")
 
-	reg := tasks(succeed)
+	reg := testkit.Tasks(testkit.Succeed)
 	queue.RegisterTx(reg, writeEffect[booked])
 	queue.RegisterTx(reg, writeEffect[pulled])
-	startPool(t, db, reg, queue.Config{})
+	testkit.StartPool(t, db, reg, queue.Config{})
 	for _, id := range stalled {
-		assert.Equal(t, 2, awaitState(t, db, id, queue.StateCompleted).Attempt)
+		assert.Equal(t, 2, testkit.AwaitState(t, db, id, queue.StateCompleted).Attempt)
 	}
 	old.stop()
-	eventually(t, "every job is completed", func() bool { return scalar[bool](t, db, `select bool_and(state = 'completed') from queue.jobs`) })
+	testkit.Eventually(t, "every job is completed", func() bool {
+		return testkit.Scalar[bool](t, db, `select bool_and(state = 'completed') from queue.jobs`)
+	})
 
-	assert.Equal(t, old.inserted, scalar[map[int64]int](t, db, `select json_object_agg(id, payload->'N') from queue.jobs where id > $1`, stalled[1]),
+	assert.Equal(t, old.inserted, testkit.Scalar[map[int64]int](t, db, `select json_object_agg(id, payload->'N') from queue.jobs where id > $1`, stalled[1]),
 		"the jobs are exactly those whose inserts succeeded")
-	assert.Equal(t, countJobs(t, db), scalar[int](t, db, `select count(*) from queue.job`), "no job lacks a state")
-	assert.Equal(t, scalar[[]int64](t, db, `select array(select id from queue.jobs where kind <> 'task' order by 1)`),
-		scalar[[]int64](t, db, `select array(select job_id from effect order by 1)`), "each effect happened once")
+	assert.Equal(t, testkit.Count(t, db), testkit.Scalar[int](t, db, `select count(*) from queue.job`), "no job lacks a state")
+	assert.Equal(t, testkit.Scalar[[]int64](t, db, `select array(select id from queue.jobs where kind <> 'task' order by 1)`),
+		testkit.Scalar[[]int64](t, db, `select array(select job_id from effect order by 1)`), "each effect happened once")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 )
 
 var sizes = flag.String("jobs", "2000", "the numbers of jobs, separated by commas, that TestUpgradeTime upgrades")
@@ -28,7 +29,7 @@ func TestUpgradeTime(t *testing.T) {
 			n, err := strconv.Atoi(size)
 			require.NoError(t, err)
 			db := version1(t)
-			execSQL(t, db, fmt.Sprintf(`
+			testkit.Exec(t, db, fmt.Sprintf(`
 				create temporary view sample as
 				select n, nextval('queue.job_id') as id, now() - n * interval '10 ms' as at, 'q' || n %% 3 as queue,
 				       case when n / 2 %% 10 = 0 then 'g' || n %% 1000 end as grp,
@@ -44,14 +45,14 @@ func TestUpgradeTime(t *testing.T) {
 				select id, at, at, at, at, at + '24 hours', 1, 25, 0, 0, false, 'completed', queue, 'chore', grp, payload, errors, key
 				from sample where n %% 2 = 1;
 				drop view sample`, n))
-			execSQL(t, db, `vacuum analyze queue.job, queue.history`)
+			testkit.Exec(t, db, `vacuum analyze queue.job, queue.history`)
 			const digest = `select count(*) || ' ' || sum(hashtextextended(j::text, 0)) from queue.jobs j`
-			before := scalar[string](t, db, digest)
+			before := testkit.Scalar[string](t, db, digest)
 
 			start := time.Now()
 			require.NoError(t, queue.Migrate(t.Context(), db))
 			t.Logf("measured: upgrading %d jobs: %.2f s", n, time.Since(start).Seconds())
-			assert.Equal(t, before, scalar[string](t, db, digest))
+			assert.Equal(t, before, testkit.Scalar[string](t, db, digest))
 		})
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -22,11 +23,11 @@ func version1(t *testing.T) *pgxpool.Pool {
 	t.Helper()
 	dump, err := os.ReadFile("../../testdata/schema_v1.sql")
 	require.NoError(t, err)
-	db := emptyDB(t)
+	db := testkit.EmptyDB(t)
 	conn, err := pgx.ConnectConfig(t.Context(), db.Config().ConnConfig) // the dump changes its session
 	require.NoError(t, err)
 	defer conn.Close(t.Context())
-	execSQL(t, conn, string(dump))
+	testkit.Exec(t, conn, string(dump))
 	return db
 }
 
@@ -41,9 +42,9 @@ func loadVersion1(t *testing.T) *pgxpool.Pool {
 func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 	t.Parallel()
 	db := loadVersion1(t)
-	byName := func() map[string]*queue.Job[chore] {
-		jobs := map[string]*queue.Job[chore]{}
-		for _, job := range queuetest.Jobs[chore](t, db) {
+	byName := func() map[string]*queue.Job[testkit.Chore] {
+		jobs := map[string]*queue.Job[testkit.Chore]{}
+		for _, job := range queuetest.Jobs[testkit.Chore](t, db) {
 			jobs[job.Payload.Name] = job
 		}
 		return jobs
@@ -61,27 +62,27 @@ func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 	assert.NotEmpty(t, was["failed"].Errors[0].Stack)
 	assert.Equal(t, 1, was["snoozed"].Snoozes)
 	assert.Contains(t, was, "NUL \x00 😀 <&>")
-	assert.Equal(t, was["failed"].ID, queuetest.Jobs[task](t, db)[0].AlertFor)
-	requireDuplicate(t, db, was["unique"].ID, chore{}, queue.Unique("key"))
-	requireDuplicate(t, db, was["completed"].ID, chore{}, queue.UniqueFor("key", time.Hour))
-	requireDuplicate(t, db, was["debounced"].ID, chore{"debounced"}, queue.Debounce("key", 0))
+	assert.Equal(t, was["failed"].ID, queuetest.Jobs[testkit.Task](t, db)[0].AlertFor)
+	testkit.RequireDuplicate(t, db, was["unique"].ID, testkit.Chore{}, queue.Unique("key"))
+	testkit.RequireDuplicate(t, db, was["completed"].ID, testkit.Chore{}, queue.UniqueFor("key", time.Hour))
+	testkit.RequireDuplicate(t, db, was["debounced"].ID, testkit.Chore{Name: "debounced"}, queue.Debounce("key", 0))
 
-	reg := tasks(succeed)
-	queue.Register(reg, func(_ context.Context, job *queue.Job[chore]) error {
+	reg := testkit.Tasks(testkit.Succeed)
+	queue.Register(reg, func(_ context.Context, job *queue.Job[testkit.Chore]) error {
 		if job.Payload.Name == "doomed" {
-			return queue.Permanent(errBoom)
+			return queue.Permanent(testkit.ErrBoom)
 		}
 		return nil
 	})
-	startPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 5, "paused": 1, "ordered": 5, "rated": 5}})
+	testkit.StartPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 5, "paused": 1, "ordered": 5, "rated": 5}})
 	for _, name := range []string{"ready", "running", "unique", "debounced", "NUL \x00 😀 <&>", "other group"} {
-		awaitState(t, db, was[name].ID, queue.StateCompleted)
+		testkit.AwaitState(t, db, was[name].ID, queue.StateCompleted)
 	}
-	awaitState(t, db, was["expired"].ID, queue.StateCancelled)
-	awaitState(t, db, was["being cancelled"].ID, queue.StateCancelled)
-	eventually(t, "the schedule fires", func() bool { return byName()["tick"] != nil })
+	testkit.AwaitState(t, db, was["expired"].ID, queue.StateCancelled)
+	testkit.AwaitState(t, db, was["being cancelled"].ID, queue.StateCancelled)
+	testkit.Eventually(t, "the schedule fires", func() bool { return byName()["tick"] != nil })
 	for _, name := range []string{"paused", "held", "over its rate"} {
-		assert.Equal(t, queue.StateReady, getJob(t, db, was[name].ID).State, name)
+		assert.Equal(t, queue.StateReady, testkit.Get(t, db, was[name].ID).State, name)
 	}
 
 	require.NoError(t, queue.Resume(t.Context(), db, "paused"))
@@ -89,12 +90,12 @@ func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 	_, err := queue.RetryMany(t.Context(), db, queue.Filter{Kinds: []string{"chore"}, States: queue.States()})
 	require.NoError(t, err)
 	for _, job := range was {
-		awaitState(t, db, job.ID, queue.StateCompleted)
+		testkit.AwaitState(t, db, job.ID, queue.StateCompleted)
 	}
 
-	doomed := insertJob(t, db, chore{"doomed"})
-	awaitState(t, db, doomed, queue.StateFailed)
-	alerts := queuetest.Jobs[task](t, db)
+	doomed := testkit.Insert(t, db, testkit.Chore{Name: "doomed"})
+	testkit.AwaitState(t, db, doomed, queue.StateFailed)
+	alerts := queuetest.Jobs[testkit.Task](t, db)
 	assert.Equal(t, doomed, alerts[len(alerts)-1].AlertFor)
 }
 
@@ -128,5 +129,5 @@ func TestUpgradedSchemaEqualsANewOne(t *testing.T) {
 			union all
 			select concat_ws(' ', 'right', oid::regprocedure, grantee::regrole, privilege_type)
 			from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) where pronamespace = 'queue'::regnamespace)`
-	assert.ElementsMatch(t, scalar[[]string](t, queuetest.NewDB(t), describe), scalar[[]string](t, loadVersion1(t), describe))
+	assert.ElementsMatch(t, testkit.Scalar[[]string](t, queuetest.NewDB(t), describe), testkit.Scalar[[]string](t, loadVersion1(t), describe))
 }

@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"io/fs"
@@ -15,7 +15,7 @@ import (
 func readFiles(t *testing.T, extension string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
-	require.NoError(t, filepath.WalkDir(".", func(path string, _ fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir("../..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || filepath.Ext(path) != extension {
 			return err
 		}

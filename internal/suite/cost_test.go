@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -57,10 +58,10 @@ func TestStatementsPerPull(t *testing.T) {
 	t.Parallel()
 	db, seen := countedDB(t)
 	counts := make([]int64, 31)
-	insertTasks(t, db, len(counts))
+	testkit.InsertTasks(t, db, len(counts))
 	for i := range counts {
 		seen.all.Store(0)
-		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 		require.NoError(t, err)
 		require.Equal(t, 1, n)
 		counts[i] = seen.all.Load()
@@ -82,13 +83,13 @@ func TestStatementsAndAllocationsPerJob(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		return float64(after.Mallocs-before.Mallocs) / jobs
 	}
-	assert.Less(t, mallocs(func() { insertTasks(t, db, jobs) }), 7.0)
+	assert.Less(t, mallocs(func() { testkit.InsertTasks(t, db, jobs) }), 7.0)
 	assert.EqualValues(t, 1, seen.all.Load())
 
-	pool, err := queue.NewPool(db, tasks(succeed), queue.Config{Queues: workers(jobs)})
+	pool, err := queue.NewPool(db, testkit.Tasks(testkit.Succeed), queue.Config{Queues: testkit.Workers(jobs)})
 	require.NoError(t, err)
 	assert.Less(t, mallocs(func() { require.NoError(t, pool.RunUntilIdle(t.Context())) }), 30.0)
 	t.Log("claims:", seen.claims.Load(), "statements:", seen.all.Load())
 	assert.Less(t, seen.all.Load(), int64(jobs/10))
-	assert.Equal(t, jobs, countJobs(t, db, queue.StateCompleted))
+	assert.Equal(t, jobs, testkit.Count(t, db, queue.StateCompleted))
 }

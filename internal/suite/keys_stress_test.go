@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -57,12 +58,12 @@ func TestKeysUnderStress(t *testing.T) {
 			t.Parallel()
 			const clients, rounds = 4, 120
 			s := &keyStress{t: t, db: queuetest.NewDB(t), level: level, running: map[string]bool{}, inserted: map[string]int{}, ran: map[string]int{}}
-			var log logBook
+			var log testkit.LogBook
 			plain, transactional := queue.NewRegistry(), queue.NewRegistry()
 			queue.Register(plain, func(ctx context.Context, job *queue.Job[keyed]) error { return s.handle(ctx, s.db, job) })
 			queue.RegisterTx(transactional, func(ctx context.Context, tx pgx.Tx, job *queue.Job[keyed]) error { return s.handle(ctx, tx, job) })
 			for _, reg := range []*queue.Registry{plain, transactional} {
-				startPool(t, s.db, reg, queue.Config{Backoff: noBackoff, Logger: log.logger(), Lease: time.Hour, ShutdownGrace: patience})
+				testkit.StartPool(t, s.db, reg, queue.Config{Backoff: testkit.NoBackoff, Logger: log.Logger(), Lease: time.Hour, ShutdownGrace: testkit.Patience})
 			}
 
 			var g errgroup.Group
@@ -79,11 +80,11 @@ func TestKeysUnderStress(t *testing.T) {
 			require.NoError(t, g.Wait())
 			s.calm.Store(true)
 
-			eventually(t, "every job has finished", func() bool {
-				return scalar[bool](t, s.db, `select not exists (select from queue.jobs where finished_at is null)`)
+			testkit.Eventually(t, "every job has finished", func() bool {
+				return testkit.Scalar[bool](t, s.db, `select not exists (select from queue.jobs where finished_at is null)`)
 			})
-			assert.Zero(t, scalar[int](t, s.db, `select count(*) from queue.job_key`), "keys left behind")
-			assert.True(t, scalar[bool](t, s.db, `select array(select id from queue.job order by id) = array(select id from queue.jobs order by id)`),
+			assert.Zero(t, testkit.Scalar[int](t, s.db, `select count(*) from queue.job_key`), "keys left behind")
+			assert.True(t, testkit.Scalar[bool](t, s.db, `select array(select id from queue.job order by id) = array(select id from queue.jobs order by id)`),
 				"each job has exactly one state")
 			assert.NotContains(t, log.String(), "deadlock")
 			s.mu.Lock()
@@ -116,7 +117,7 @@ func (s *keyStress) handle(ctx context.Context, db queue.DB, job *queue.Job[keye
 			s.t.Errorf("insert a successor: %v", err)
 		}
 	}
-	return []error{nil, nil, errBoom, queue.RetryAfter(errBoom, 50*time.Millisecond), queue.Permanent(errBoom)}[rand.N(5)]
+	return []error{nil, nil, testkit.ErrBoom, queue.RetryAfter(testkit.ErrBoom, 50*time.Millisecond), queue.Permanent(testkit.ErrBoom)}[rand.N(5)]
 }
 
 // transact runs fn until its transaction ends with something other than a serialization
@@ -127,9 +128,9 @@ func (s *keyStress) transact(fn func(pgx.Tx) error) (committed bool, err error) 
 			if err := fn(tx); err != nil || rand.N(10) > 0 {
 				return err
 			}
-			return errBoom
+			return testkit.ErrBoom
 		})
-		if errors.Is(err, errBoom) {
+		if errors.Is(err, testkit.ErrBoom) {
 			return false, nil
 		}
 		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != "40001" || s.level == pgx.ReadCommitted {

@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -14,13 +14,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
 // awaitListener returns once a session of db's database listens, and gives its application_name.
 func awaitListener(t *testing.T, db queue.DB) (name string) {
 	t.Helper()
-	eventually(t, "a session listens", func() bool {
+	testkit.Eventually(t, "a session listens", func() bool {
 		return db.QueryRow(t.Context(), `
 			select application_name from pg_stat_activity
 			where datname = current_database() and state = 'idle' and query ~ '^(listen|show transaction_read_only)'`).Scan(&name) == nil
@@ -33,7 +34,7 @@ func TestListenerConnectsAsThePoolDoesButForItsURL(t *testing.T) {
 	direct := queuetest.NewDB(t)
 	server := direct.Config().ConnConfig
 	var sawAddress, ranAfterConnect atomic.Bool
-	db := reconfigured(t, direct, func(cfg *pgxpool.Config) {
+	db := testkit.Reconfigured(t, direct, func(cfg *pgxpool.Config) {
 		cfg.ConnConfig.Password = ""
 		cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
 			sawAddress.CompareAndSwap(false, conn.Host == "direct.invalid")
@@ -49,7 +50,7 @@ func TestListenerConnectsAsThePoolDoesButForItsURL(t *testing.T) {
 			return net.DefaultResolver.LookupHost(ctx, server.Host)
 		}
 	})
-	startPool(t, db, tasks(succeed), queue.Config{
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{
 		ListenURL: fmt.Sprintf("postgres://direct.invalid:%d?application_name=listener&pool_max_conns=2", server.Port),
 	})
 	assert.Equal(t, "listener", awaitListener(t, direct))
@@ -60,14 +61,14 @@ func TestListenerConnectsAsThePoolDoesButForItsURL(t *testing.T) {
 // encodedDB returns a database that is not migrated, with the server's default client_encoding.
 func encodedDB(t *testing.T, encoding string) *pgxpool.Pool {
 	t.Helper()
-	admin := emptyDB(t)
+	admin := testkit.EmptyDB(t)
 	name := admin.Config().ConnConfig.Database + "_encoded"
-	execSQL(t, admin, fmt.Sprintf(`create database %s template template0 encoding '%s' locale 'C'`, name, encoding))
+	testkit.Exec(t, admin, fmt.Sprintf(`create database %s template template0 encoding '%s' locale 'C'`, name, encoding))
 	t.Cleanup(func() {
 		_, err := admin.Exec(context.Background(), `drop database `+name+` with (force)`)
 		assert.NoError(t, err)
 	})
-	return reconfigured(t, admin, func(cfg *pgxpool.Config) { cfg.ConnConfig.Database = name })
+	return testkit.Reconfigured(t, admin, func(cfg *pgxpool.Config) { cfg.ConnConfig.Database = name })
 }
 
 func withUTF8(cfg *pgxpool.Config) { cfg.ConnConfig.RuntimeParams["client_encoding"] = "UTF8" }
@@ -77,13 +78,13 @@ func TestEncodingThatWouldGarbleTextIsRefused(t *testing.T) {
 	const advice = "add client_encoding=UTF8"
 	db := encodedDB(t, "LATIN1")
 	assert.ErrorContains(t, queue.Migrate(t.Context(), db), advice)
-	utf8 := reconfigured(t, db, withUTF8)
+	utf8 := testkit.Reconfigured(t, db, withUTF8)
 	require.NoError(t, queue.Migrate(t.Context(), utf8))
 
-	id := insertJob(t, utf8, chore{Name: "café"})
+	id := testkit.Insert(t, utf8, testkit.Chore{Name: "café"})
 	errorOf := func(_ any, err error) error { return err }
 	for call, err := range map[string]error{
-		"Insert":     errorOf(queue.Insert(t.Context(), db, chore{Name: "café"})),
+		"Insert":     errorOf(queue.Insert(t.Context(), db, testkit.Chore{Name: "café"})),
 		"Get":        errorOf(queue.Get(t.Context(), db, id)),
 		"GetIDs":     errorOf(queue.GetIDs(t.Context(), db, []int64{id})),
 		"List":       errorOf(queue.List(t.Context(), db, queue.Filter{}, queue.Page{})),
@@ -98,14 +99,14 @@ func TestEncodingThatWouldGarbleTextIsRefused(t *testing.T) {
 	} {
 		assert.ErrorContains(t, err, advice, call)
 	}
-	assert.Equal(t, []int{1, 1}, []int{countJobs(t, utf8), countJobs(t, utf8, queue.StateReady)}, "nothing was changed")
+	assert.Equal(t, []int{1, 1}, []int{testkit.Count(t, utf8), testkit.Count(t, utf8, queue.StateReady)}, "nothing was changed")
 
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
 	defer cancel()
-	pool, err := queue.NewPool(db, tasks(succeed), queue.Config{})
+	pool, err := queue.NewPool(db, testkit.Tasks(testkit.Succeed), queue.Config{})
 	require.NoError(t, err)
 	assert.ErrorContains(t, pool.Run(ctx), advice)
-	_, err = queue.Dequeue(ctx, db, queue.Pull{}, func(context.Context, pgx.Tx, []*queue.Job[task]) error { return nil })
+	_, err = queue.Dequeue(ctx, db, queue.Pull{}, func(context.Context, pgx.Tx, []*queue.Job[testkit.Task]) error { return nil })
 	assert.ErrorContains(t, err, advice)
 }
 
@@ -114,27 +115,27 @@ func TestTextSurvivesInOtherEncodings(t *testing.T) {
 	for encoding, configure := range map[string]func(*pgxpool.Config){"LATIN1": withUTF8, "SQL_ASCII": func(*pgxpool.Config) {}} {
 		t.Run(encoding, func(t *testing.T) {
 			t.Parallel()
-			db := reconfigured(t, encodedDB(t, encoding), configure)
+			db := testkit.Reconfigured(t, encodedDB(t, encoding), configure)
 			require.NoError(t, queue.Migrate(t.Context(), db))
 			names := make(chan string, 1)
 			reg := queue.NewRegistry()
-			queue.Register(reg, func(_ context.Context, job *queue.Job[chore]) error {
+			queue.Register(reg, func(_ context.Context, job *queue.Job[testkit.Chore]) error {
 				names <- job.Payload.Name
 				return queue.Permanent(fmt.Errorf("no %s 😀", job.Payload.Name)) // LATIN1 has no such character
 			})
-			startPool(t, db, reg, queue.Config{})
+			testkit.StartPool(t, db, reg, queue.Config{})
 			awaitListener(t, db)
 
-			id := insertJob(t, db, chore{Name: "café"})
-			assert.Equal(t, "café", receive(t, names))
-			assert.Contains(t, awaitState(t, db, id, queue.StateFailed).Errors[0].Message, "no caf")
-			assert.Equal(t, "café", scalar[string](t, reconfigured(t, db, withUTF8), `select payload::json->>'Name' from queue.jobs`))
+			id := testkit.Insert(t, db, testkit.Chore{Name: "café"})
+			assert.Equal(t, "café", testkit.Receive(t, names))
+			assert.Contains(t, testkit.AwaitState(t, db, id, queue.StateFailed).Errors[0].Message, "no caf")
+			assert.Equal(t, "café", testkit.Scalar[string](t, testkit.Reconfigured(t, db, withUTF8), `select payload::json->>'Name' from queue.jobs`))
 
-			_, err := queue.Insert(t.Context(), db, chore{Name: "😀"})
+			_, err := queue.Insert(t.Context(), db, testkit.Chore{Name: "😀"})
 			if encoding == "LATIN1" {
 				assert.ErrorContains(t, err, "has no equivalent")
 			} else {
-				assert.Equal(t, "😀", receive(t, names))
+				assert.Equal(t, "😀", testkit.Receive(t, names))
 			}
 		})
 	}
@@ -142,51 +143,29 @@ func TestTextSurvivesInOtherEncodings(t *testing.T) {
 
 func TestDateStyleChangesNoTime(t *testing.T) {
 	t.Parallel()
-	db := reconfigured(t, queuetest.NewDB(t), func(cfg *pgxpool.Config) {
+	db := testkit.Reconfigured(t, queuetest.NewDB(t), func(cfg *pgxpool.Config) {
 		cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
 		cfg.ConnConfig.RuntimeParams["datestyle"] = "SQL, DMY"
 	})
 	due := time.Date(2001, 2, 3, 4, 5, 6, 0, time.UTC)
 	seen := make(chan time.Time, 2)
-	handle := func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+	handle := func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
 		var style string
 		err := tx.QueryRow(ctx, `show datestyle`).Scan(&style)
 		assert.Equal(t, "SQL, DMY", style, "a handler has the application's settings")
 		seen <- job.RunAt
 		return err
 	}
-	insertTasks(t, db, 2, queue.RunAt(due))
+	testkit.InsertTasks(t, db, 2, queue.RunAt(due))
 
-	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 		return handle(ctx, tx, jobs[0])
 	})
 	require.NoError(t, err)
 	reg := queue.NewRegistry()
 	queue.RegisterTx(reg, handle)
-	startPool(t, db, reg, queue.Config{})
+	testkit.StartPool(t, db, reg, queue.Config{})
 	for range 2 {
-		assert.Equal(t, due, receive(t, seen).UTC())
+		assert.Equal(t, due, testkit.Receive(t, seen).UTC())
 	}
-}
-
-func TestInSchemaInsideAnotherDBTypeIsRefused(t *testing.T) {
-	t.Parallel()
-	const advice = "apply InSchema last"
-	db := queuetest.NewDB(t)
-	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, "other")))
-	hidden := ownDB{queue.InSchema(db, "other")}
-
-	_, err := queue.Insert(t.Context(), hidden, task{})
-	require.ErrorContains(t, err, advice)
-	_, err = queue.InsertMany(t.Context(), ownDB{queue.InSchema(beginTx(t, db), "other")}, []queue.Payload{chore{}, queue.With(task{}, queue.Unique("k"))})
-	require.ErrorContains(t, err, advice)
-	require.ErrorContains(t, queue.Pause(t.Context(), hidden, "default"), advice)
-	require.ErrorContains(t, queue.DeleteSchedule(t.Context(), hidden, "nightly"), advice)
-	require.ErrorContains(t, queue.Migrate(t.Context(), hidden), advice)
-	assert.Empty(t, statsByName(t, db))
-
-	assert.Equal(t, 1, scalar[int](t, hidden, `select 1`), "the application's own statements pass")
-	insertJob(t, queue.InSchema(hidden, "other"), task{})
-	insertJob(t, queue.InSchema(ownDB{db}, "other"), task{})
-	assert.Equal(t, 2, countJobs(t, queue.InSchema(db, "other")))
 }

@@ -11,19 +11,20 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/testdb"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
 func TestListingWithADeeplyNestedJobCanBeReadBack(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{})
+	id := testkit.Insert(t, db, testkit.Task{})
 	require.NoError(t, queue.Cancel(t.Context(), db, id))
 	for depth, asString := range map[int]bool{9000: false, 9001: true, 10_000: true, 10_001: true} {
 		stored := testdb.NestedJSON(depth)
 		testdb.OverwritePayload(t, db, id, stored)
-		execSQL(t, db, `update queue.done set result = $1`, stored)
-		execSQL(t, db, `insert into queue.job_detail (id, progress) values ($1, $2) on conflict (id) do update set progress = $2`, id, stored)
+		testkit.Exec(t, db, `update queue.done set result = $1`, stored)
+		testkit.Exec(t, db, `insert into queue.job_detail (id, progress) values ($1, $2) on conflict (id) do update set progress = $2`, id, stored)
 
 		listing, err := queue.List(t.Context(), db, queue.Filter{}, queue.Page{})
 		require.NoError(t, err)
@@ -34,7 +35,7 @@ func TestListingWithADeeplyNestedJobCanBeReadBack(t *testing.T) {
 		if asString {
 			stored = strconv.Quote(stored)
 		}
-		for _, job := range []*queue.Info{getJob(t, db, id), back.Jobs[0]} {
+		for _, job := range []*queue.Info{testkit.Get(t, db, id), back.Jobs[0]} {
 			for _, got := range []json.RawMessage{job.RawPayload, job.Progress, job.Result} {
 				assert.Equal(t, stored, string(got))
 			}
@@ -54,7 +55,7 @@ func TestStructThatEmbedsInfoEncodesItsOwnFields(t *testing.T) {
 
 func TestJobEncodesItsInfoAndItsPayload(t *testing.T) {
 	t.Parallel()
-	job := queue.Job[task]{Info: queue.Info{ID: 3, Kind: "<task>"}, Payload: task{7}}
+	job := queue.Job[testkit.Task]{Info: queue.Info{ID: 3, Kind: "<task>"}, Payload: testkit.Task{N: 7}}
 	for _, v := range []any{job, &job} {
 		var out strings.Builder
 		enc := json.NewEncoder(&out)
@@ -68,8 +69,8 @@ func TestJobEncodesItsInfoAndItsPayload(t *testing.T) {
 func TestInfoCanBeAResult(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	info := getJob(t, db, insertJob(t, db, task{7}))
-	var job queue.Job[task]
+	info := testkit.Get(t, db, testkit.Insert(t, db, testkit.Task{N: 7}))
+	var job queue.Job[testkit.Task]
 	require.NoError(t, job.SetResult(info))
 	var back queue.Info
 	require.NoError(t, job.DecodeResult(&back))

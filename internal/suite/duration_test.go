@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -21,18 +22,18 @@ func TestLongestTimeoutWorks(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	timeout := queue.Timeout(forever)
-	insertJob(t, db, task{})
+	testkit.Insert(t, db, testkit.Task{})
 	n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Options: []queue.HandlerOption{timeout}},
-		func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[task]) error { return ctx.Err() })
+		func(ctx context.Context, _ pgx.Tx, _ []*queue.Job[testkit.Task]) error { return ctx.Err() })
 	require.NoError(t, err)
 	require.Equal(t, 1, n)
 
-	reg := tasks(func(ctx context.Context, _ *queue.Job[task]) error { return ctx.Err() }, timeout)
-	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, _ *queue.Job[chore]) error { return ctx.Err() }, timeout)
+	reg := testkit.Tasks(func(ctx context.Context, _ *queue.Job[testkit.Task]) error { return ctx.Err() }, timeout)
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, _ *queue.Job[testkit.Chore]) error { return ctx.Err() }, timeout)
 	const day = 24 * time.Hour
-	startPool(t, db, reg, queue.Config{Lease: day, Poll: day, ShutdownGrace: 30 * day, Retention: 100 * 365 * day})
-	for _, p := range []queue.Payload{task{}, chore{}} {
-		assert.Empty(t, awaitState(t, db, insertJob(t, db, p), queue.StateCompleted).Errors)
+	testkit.StartPool(t, db, reg, queue.Config{Lease: day, Poll: day, ShutdownGrace: 30 * day, Retention: 100 * 365 * day})
+	for _, p := range []queue.Payload{testkit.Task{}, testkit.Chore{}} {
+		assert.Empty(t, testkit.AwaitState(t, db, testkit.Insert(t, db, p), queue.StateCompleted).Errors)
 	}
 }
 
@@ -43,27 +44,27 @@ func TestLongestDurationsOfAnInsertWork(t *testing.T) {
 		{queue.Delay(forever)}, {queue.Delay(forever), queue.Group("g")}, {queue.Debounce("k", forever), queue.MaxWait(forever)},
 	} {
 		for range 2 {
-			job := getJob(t, db, insertJob(t, db, task{}, opts...))
+			job := testkit.Get(t, db, testkit.Insert(t, db, testkit.Task{}, opts...))
 			assert.InDelta(t, 292, job.RunAt.Year()-job.CreatedAt.Year(), 1)
 		}
 	}
-	expiring := insertJob(t, db, task{}, queue.Expires(forever), queue.UniqueFor("k", forever))
-	overdue := insertJob(t, db, task{}, queue.Delay(math.MinInt64))
-	queuetest.WorkAll(t, db, tasks(succeed))
+	expiring := testkit.Insert(t, db, testkit.Task{}, queue.Expires(forever), queue.UniqueFor("k", forever))
+	overdue := testkit.Insert(t, db, testkit.Task{}, queue.Delay(math.MinInt64))
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
 	for _, id := range []int64{expiring, overdue} {
-		assert.Equal(t, queue.StateCompleted, getJob(t, db, id).State)
+		assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, id).State)
 	}
-	assert.Equal(t, 2, countJobs(t, db, queue.StateCompleted))
-	requireDuplicate(t, db, expiring, task{}, queue.UniqueFor("k", forever))
+	assert.Equal(t, 2, testkit.Count(t, db, queue.StateCompleted))
+	testkit.RequireDuplicate(t, db, expiring, testkit.Task{}, queue.UniqueFor("k", forever))
 }
 
 func TestLongestSnoozeAndBackoffLastAYear(t *testing.T) {
 	t.Parallel()
-	for _, result := range []error{queue.Snooze(forever), errBoom} {
+	for _, result := range []error{queue.Snooze(forever), testkit.ErrBoom} {
 		db := queuetest.NewDB(t)
-		id := insertJob(t, db, task{})
-		queuetest.WorkAll(t, db, tasks(returning(result), waiting(forever)))
-		job := getJob(t, db, id)
+		id := testkit.Insert(t, db, testkit.Task{})
+		queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(result), testkit.ConstantBackoff(forever)))
+		job := testkit.Get(t, db, id)
 		assert.Equal(t, 365*24*time.Hour, job.RunAt.Sub(job.UpdatedAt))
 	}
 }
@@ -71,12 +72,12 @@ func TestLongestSnoozeAndBackoffLastAYear(t *testing.T) {
 func TestLongestIntervalOfAScheduleWorks(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	cfg := queue.Config{Schedules: []queue.Schedule{{Name: "never", Cron: "@every " + forever.Truncate(time.Second).String(), Payload: task{}}}}
-	pool, err := queue.NewPool(db, tasks(succeed), cfg)
+	cfg := queue.Config{Schedules: []queue.Schedule{{Name: "never", Cron: "@every " + forever.Truncate(time.Second).String(), Payload: testkit.Task{}}}}
+	pool, err := queue.NewPool(db, testkit.Tasks(testkit.Succeed), cfg)
 	require.NoError(t, err)
 	require.NoError(t, pool.RunUntilIdle(t.Context()))
-	assert.True(t, schedules(t, db)["never"].NextTick.After(time.Now()))
-	assert.Zero(t, countJobs(t, db))
+	assert.True(t, testkit.Schedules(t, db)["never"].NextTick.After(time.Now()))
+	assert.Zero(t, testkit.Count(t, db))
 }
 
 func TestLongestPeriodOfARateWorks(t *testing.T) {
@@ -85,23 +86,23 @@ func TestLongestPeriodOfARateWorks(t *testing.T) {
 	for _, limits := range []queue.Limits{{Rate: rate}, {GroupRate: rate}} {
 		db := queuetest.NewDB(t)
 		require.NoError(t, queue.SetLimits(t.Context(), db, "default", limits))
-		insertTasks(t, db, 3, queue.Group("g"))
-		queuetest.WorkAll(t, db, tasks(succeed))
-		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, accept)
+		testkit.InsertTasks(t, db, 3, queue.Group("g"))
+		queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 		require.NoError(t, err)
 		assert.Zero(t, n)
-		assert.Equal(t, 1, countJobs(t, db, queue.StateCompleted))
+		assert.Equal(t, 1, testkit.Count(t, db, queue.StateCompleted))
 	}
 }
 
 func TestSettingsThatAreTooLongAreRefused(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	_, err := queue.NewPool(db, tasks(succeed), queue.Config{Lease: forever, Poll: forever, ShutdownGrace: forever, Retention: forever})
+	_, err := queue.NewPool(db, testkit.Tasks(testkit.Succeed), queue.Config{Lease: forever, Poll: forever, ShutdownGrace: forever, Retention: forever})
 	for _, name := range []string{"Lease", "Poll", "ShutdownGrace", "Retention"} {
 		require.ErrorContains(t, err, name+" must be from")
 	}
-	_, err = queue.TryDequeue(t.Context(), db, queue.Pull{Lease: forever, Retention: forever}, accept)
+	_, err = queue.TryDequeue(t.Context(), db, queue.Pull{Lease: forever, Retention: forever}, testkit.Accept)
 	require.ErrorContains(t, err, "Lease must be from")
 	require.ErrorContains(t, err, "Retention must be from")
 	for _, args := range []string{`expires => '300 years'`, `unique_key => 'k', unique_for => '300 years'`} {

@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"cmp"
@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -67,7 +68,7 @@ func (m *model) compare() {
 	for id, j := range m.jobs {
 		want[id] = modelJob{State: j.State, N: j.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group}
 	}
-	for _, j := range queuetest.Jobs[task](m.t, m.db) {
+	for _, j := range queuetest.Jobs[testkit.Task](m.t, m.db) {
 		got[j.ID] = modelJob{State: j.State, N: j.Payload.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group}
 	}
 	require.Equal(m.t, want, got)
@@ -136,7 +137,7 @@ func (m *model) insertFrom(ctx context.Context, inserter int64) {
 	case "window":
 		window, opts = key, append(opts, queue.UniqueFor(key, time.Hour))
 	}
-	in, err := queue.Insert(ctx, m.db, task{j.N}, opts...)
+	in, err := queue.Insert(ctx, m.db, testkit.Task{N: j.N}, opts...)
 	assert.NoError(m.t, err)
 
 	holder, successor := m.keyHolders(j.key)
@@ -179,11 +180,11 @@ func (m *model) startable() (ids []int64) {
 
 func (m *model) work() {
 	startable := m.startable()
-	result := []error{nil, nil, errBoom, queue.Permanent(errBoom), queue.Snooze(time.Hour)}[m.r.IntN(5)]
+	result := []error{nil, nil, testkit.ErrBoom, queue.Permanent(testkit.ErrBoom), queue.Snooze(time.Hour)}[m.r.IntN(5)]
 	cancel := m.r.IntN(8) == 0
 	var id int64
-	n, err := queue.TryDequeue(m.t.Context(), m.db, queue.Pull{Options: []queue.HandlerOption{hourly}},
-		func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[task]) error {
+	n, err := queue.TryDequeue(m.t.Context(), m.db, queue.Pull{Options: []queue.HandlerOption{testkit.Hourly}},
+		func(ctx context.Context, _ pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 			id = jobs[0].ID
 			m.jobs[id].State, m.jobs[id].started = queue.StateRunning, true
 			for range m.r.IntN(3) {
@@ -197,14 +198,14 @@ func (m *model) work() {
 			return result
 		})
 	require.Equal(m.t, min(len(startable), 1), n)
-	require.Equal(m.t, n > 0 && errors.Is(result, errBoom), err != nil, "%v", err)
+	require.Equal(m.t, n > 0 && errors.Is(result, testkit.ErrBoom), err != nil, "%v", err)
 	if n == 0 {
 		return
 	}
 	require.Contains(m.t, startable, id)
 
 	j := m.jobs[id]
-	snoozed := result != nil && !errors.Is(result, errBoom)
+	snoozed := result != nil && !errors.Is(result, testkit.ErrBoom)
 	if !snoozed {
 		j.Attempt++
 	}
@@ -216,7 +217,7 @@ func (m *model) work() {
 	case j.Attempt == 0:
 		j.State, j.due = queue.StateScheduled, m.after(time.Hour)
 		m.supersede(j.key)
-	case snoozed || result == errBoom && j.Attempt < j.MaxAttempts: //nolint:errorlint // not the permanent one
+	case snoozed || result == testkit.ErrBoom && j.Attempt < j.MaxAttempts: //nolint:errorlint // not the permanent one
 		j.State, j.due = queue.StateRetrying, m.after(time.Hour)
 		m.supersede(j.key)
 	default:

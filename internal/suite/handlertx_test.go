@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -10,19 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
-
-// reconfigured returns another pool for db's database.
-func reconfigured(t *testing.T, db *pgxpool.Pool, change func(*pgxpool.Config)) *pgxpool.Pool {
-	t.Helper()
-	cfg := db.Config()
-	change(cfg)
-	db, err := pgxpool.NewWithConfig(t.Context(), cfg)
-	require.NoError(t, err)
-	t.Cleanup(db.Close)
-	return db
-}
 
 type txFunc = func(context.Context, pgx.Tx) error
 
@@ -32,25 +22,25 @@ func inPoolAndPull(t *testing.T, test func(t *testing.T, db *pgxpool.Pool, work 
 	for _, way := range []string{"pool", "pull"} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
-			db := reconfigured(t, ledgerDB(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
+			db := testkit.Reconfigured(t, testkit.LedgerDB(t), func(cfg *pgxpool.Config) { cfg.MaxConns = 1 })
 			test(t, db, func(handlers ...txFunc) (jobs []*queue.Info) {
-				ids := insertTasks(t, db, len(handlers), queue.MaxAttempts(1))
+				ids := testkit.InsertTasks(t, db, len(handlers), queue.MaxAttempts(1))
 				if way == "pool" {
 					reg := queue.NewRegistry()
-					queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+					queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
 						return handlers[job.Payload.N](ctx, tx)
 					})
 					queuetest.WorkAll(t, db, reg)
 				} else {
 					for range handlers {
-						n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[task]) error {
+						n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {
 							return handlers[jobs[0].Payload.N](ctx, tx)
 						})
 						require.Equal(t, 1, n, err)
 					}
 				}
 				for _, id := range ids {
-					jobs = append(jobs, getJob(t, db, id))
+					jobs = append(jobs, testkit.Get(t, db, id))
 				}
 				return jobs
 			})
@@ -72,7 +62,7 @@ func TestKeptTransactionIsClosedOnceItsHandlerReturns(t *testing.T) {
 	const write = `insert into ledger values (99) returning n`
 	for name, end := range map[string]func() error{
 		"returns nil": func() error { return nil },
-		"fails":       func() error { return errBoom },
+		"fails":       func() error { return testkit.ErrBoom },
 		"panics":      func() error { panic("kaboom") },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -105,7 +95,7 @@ func TestKeptTransactionIsClosedOnceItsHandlerReturns(t *testing.T) {
 						closed(old.CopyFrom(ctx, pgx.Identifier{"ledger"}, []string{"n"}, pgx.CopyFromRows([][]any{{99}})))
 						closed(old.Prepare(ctx, "late", write))
 						closed(old.Begin(ctx))
-						closed(queue.Insert(ctx, old, chore{}))
+						closed(queue.Insert(ctx, old, testkit.Chore{}))
 						closed(nil, old.Rollback(ctx))
 						closed(nil, old.Commit(ctx))
 						assert.Panics(t, func() { old.Conn() })
@@ -116,7 +106,7 @@ func TestKeptTransactionIsClosedOnceItsHandlerReturns(t *testing.T) {
 					return writeLedger(ctx, tx, 2)
 				})
 				assert.Equal(t, queue.StateCompleted, jobs[1].State)
-				assert.Equal(t, []int{2}, ledger(t, db))
+				assert.Equal(t, []int{2}, testkit.Ledger(t, db))
 				assert.Equal(t, first, second, "the connection is reused")
 			})
 		})
@@ -155,11 +145,11 @@ func TestBareConnectionServesNoOneElse(t *testing.T) {
 						return result
 					}
 				}
-				work(handler(1, nil), handler(2, errBoom), handler(3, nil))
+				work(handler(1, nil), handler(2, testkit.ErrBoom), handler(3, nil))
 				require.Len(t, kept, 3)
 				assert.Error(t, kept[2](t.Context()))
-				assert.Equal(t, []int{1, 3}, ledger(t, db))
-				assert.Equal(t, 2, countJobs(t, db, queue.StateCompleted))
+				assert.Equal(t, []int{1, 3}, testkit.Ledger(t, db))
+				assert.Equal(t, 2, testkit.Count(t, db, queue.StateCompleted))
 			})
 		})
 	}
@@ -214,7 +204,7 @@ func TestHandlerThatLeavesItsTransactionBusyFails(t *testing.T) {
 				})
 				require.Len(t, jobs[0].Errors, 1)
 				assert.Contains(t, jobs[0].Errors[0].Message, "its transaction was busy")
-				assert.Equal(t, []int{2}, ledger(t, db))
+				assert.Equal(t, []int{2}, testkit.Ledger(t, db))
 			})
 		})
 	}
@@ -225,13 +215,13 @@ func TestInsertingInAHandlerCostsNoConnection(t *testing.T) {
 	inPoolAndPull(t, func(t *testing.T, db *pgxpool.Pool, work func(...txFunc) []*queue.Info) {
 		var first, second int
 		work(func(ctx context.Context, tx pgx.Tx) error {
-			_, err := queue.Insert(ctx, tx, chore{})
+			_, err := queue.Insert(ctx, tx, testkit.Chore{})
 			assert.NoError(t, err)
-			_, err = queue.InsertMany(ctx, tx, []queue.Payload{chore{}, queue.With(chore{}, queue.Unique("key"))})
+			_, err = queue.InsertMany(ctx, tx, []queue.Payload{testkit.Chore{}, queue.With(testkit.Chore{}, queue.Unique("key"))})
 			assert.NoError(t, err)
 			return backendPID(ctx, tx, &first)
 		}, func(ctx context.Context, tx pgx.Tx) error { return backendPID(ctx, tx, &second) })
-		assert.Equal(t, 3, scalar[int](t, db, `select count(*) from queue.jobs where kind = 'chore'`))
+		assert.Equal(t, 3, testkit.Scalar[int](t, db, `select count(*) from queue.jobs where kind = 'chore'`))
 		assert.Equal(t, first, second)
 	})
 }
@@ -258,17 +248,17 @@ func TestFailedHandlerKeepsNoAdvisoryLockOrSetting(t *testing.T) {
 
 func TestApplicationsHookCanResetAHandlersSession(t *testing.T) {
 	t.Parallel()
-	db := reconfigured(t, queuetest.NewDB(t), func(cfg *pgxpool.Config) {
+	db := testkit.Reconfigured(t, queuetest.NewDB(t), func(cfg *pgxpool.Config) {
 		cfg.MaxConns = 1
 		cfg.AfterRelease = func(conn *pgx.Conn) bool {
 			_, err := conn.Exec(context.Background(), `reset all`)
 			return err == nil
 		}
 	})
-	insertTasks(t, db, 2)
+	testkit.InsertTasks(t, db, 2)
 	var found []string
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, _ *queue.Job[task]) error {
+	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, _ *queue.Job[testkit.Task]) error {
 		var tenant string
 		err := tx.QueryRow(ctx, `select coalesce(current_setting('app.tenant', true), ''), set_config('app.tenant', 'a', false)`).Scan(&tenant, nil)
 		found = append(found, tenant)

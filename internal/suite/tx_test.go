@@ -1,4 +1,4 @@
-package queue_test
+package suite
 
 import (
 	"context"
@@ -12,21 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
-
-// ledgerDB has a table for handlers to write to.
-func ledgerDB(t *testing.T) *pgxpool.Pool {
-	t.Helper()
-	db := queuetest.NewDB(t)
-	execSQL(t, db, `create table ledger (n int unique deferrable initially deferred)`)
-	return db
-}
-
-func ledger(t *testing.T, db queue.DB) []int {
-	t.Helper()
-	return scalar[[]int](t, db, `select array(select n from ledger order by n)`)
-}
 
 func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 	t.Parallel()
@@ -40,10 +28,10 @@ func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 		"returns nil":         {func(context.Context, pgx.Tx) error { return nil }, ""},
 		"defers Rollback":     {func(ctx context.Context, tx pgx.Tx) error { defer tx.Rollback(ctx); return tx.Commit(ctx) }, ""}, //nolint:errcheck // the habit
 		"undoes a savepoint":  {func(ctx context.Context, tx pgx.Tx) error { _ = pgx.BeginFunc(ctx, tx, writeAndFail(ctx)); return nil }, ""},
-		"fails":               {func(context.Context, pgx.Tx) error { return errBoom }, "boom"},
+		"fails":               {func(context.Context, pgx.Tx) error { return testkit.ErrBoom }, "boom"},
 		"panics":              {func(context.Context, pgx.Tx) error { panic("kaboom") }, "kaboom"},
 		"exits":               {func(context.Context, pgx.Tx) error { runtime.Goexit(); return nil }, "Goexit"},
-		"commits, then fails": {func(ctx context.Context, tx pgx.Tx) error { _ = tx.Commit(ctx); return errBoom }, "boom"},
+		"commits, then fails": {func(ctx context.Context, tx pgx.Tx) error { _ = tx.Commit(ctx); return testkit.ErrBoom }, "boom"},
 		"commits with SQL":    {run("commit"), "ended its transaction"},
 		"starts afresh":       {run("rollback; begin"), "commit"},
 		"swallows an error":   {run("select 1/0"), "had failed"},
@@ -52,10 +40,10 @@ func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			db := ledgerDB(t)
-			id := insertJob(t, db, task{})
+			db := testkit.LedgerDB(t)
+			id := testkit.Insert(t, db, testkit.Task{})
 			reg := queue.NewRegistry()
-			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
 				assert.Nil(t, job.Progress)
 				assert.NoError(t, job.SetResult(job.Attempt))
 				if _, err := tx.Exec(ctx, `insert into ledger values ($1)`, job.Attempt); err != nil || job.Attempt > 1 {
@@ -64,11 +52,11 @@ func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 				assert.NoError(t, job.SetProgress(ctx, "half"))
 				return c.then(ctx, tx)
 			})
-			queuetest.WorkAll(t, db, reg, queue.Config{Backoff: noBackoff})
+			queuetest.WorkAll(t, db, reg, queue.Config{Backoff: testkit.NoBackoff})
 
-			job := getJob(t, db, id)
+			job := testkit.Get(t, db, id)
 			assert.Equal(t, queue.StateCompleted, job.State)
-			assert.Equal(t, []int{job.Attempt}, ledger(t, db))
+			assert.Equal(t, []int{job.Attempt}, testkit.Ledger(t, db))
 			var result int
 			require.NoError(t, job.DecodeResult(&result))
 			assert.Equal(t, job.Attempt, result)
@@ -85,23 +73,23 @@ func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 func writeAndFail(ctx context.Context) func(pgx.Tx) error {
 	return func(tx pgx.Tx) error {
 		_, _ = tx.Exec(ctx, `insert into ledger values (99)`)
-		return errBoom
+		return testkit.ErrBoom
 	}
 }
 
 func TestTransactionalHandlersLeaveTheApplicationItsConnections(t *testing.T) {
 	t.Parallel()
-	cfg := ledgerDB(t).Config()
+	cfg := testkit.LedgerDB(t).Config()
 	cfg.MaxConns = 4
 	db, err := pgxpool.NewWithConfig(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
-	insertTasks(t, db, 60)
+	testkit.InsertTasks(t, db, 60)
 
-	g := newGate()
+	g := testkit.NewGate()
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
-		if err := g.handle(ctx, job); err != nil {
+	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
+		if err := g.Handle(ctx, job); err != nil {
 			return err
 		}
 		if err := db.Ping(ctx); err != nil { // a second connection, while it holds one
@@ -110,50 +98,50 @@ func TestTransactionalHandlersLeaveTheApplicationItsConnections(t *testing.T) {
 		_, err := tx.Exec(ctx, `insert into ledger values ($1)`, job.Payload.N)
 		return err
 	})
-	startPool(t, db, reg, queue.Config{})
+	testkit.StartPool(t, db, reg, queue.Config{})
 	for range 4 {
-		receive(t, g.started)
+		testkit.Receive(t, g.Started)
 	}
-	assert.Equal(t, 4, countJobs(t, db, queue.StateRunning), "a job is claimed only with a connection in hand")
-	close(g.open)
-	awaitCount(t, db, queue.StateCompleted, 60)
-	assert.Len(t, ledger(t, db), 60)
+	assert.Equal(t, 4, testkit.Count(t, db, queue.StateRunning), "a job is claimed only with a connection in hand")
+	close(g.Open)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 60)
+	assert.Len(t, testkit.Ledger(t, db), 60)
 }
 
 func TestJobLockedBySomeoneElseCostsItsHandlerNoAttempt(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	id := insertJob(t, db, task{}, queue.MaxAttempts(1))
-	g := newGate()
+	id := testkit.Insert(t, db, testkit.Task{}, queue.MaxAttempts(1))
+	g := testkit.NewGate()
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[task]) error { return g.handle(ctx, job) })
-	startPool(t, db, reg, queue.Config{Lease: 8 * time.Second})
-	receive(t, g.started)
-	tx := beginTx(t, db)
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[testkit.Task]) error { return g.Handle(ctx, job) })
+	testkit.StartPool(t, db, reg, queue.Config{Lease: 8 * time.Second})
+	testkit.Receive(t, g.Started)
+	tx := testkit.Begin(t, db)
 	require.NoError(t, queue.Cancel(t.Context(), tx, id))
-	close(g.open)
+	close(g.Open)
 
-	awaitLockWait(t, db)
-	eventually(t, "the completion gives up", func() bool {
-		return !scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock')`)
+	testkit.AwaitLockWait(t, db)
+	testkit.Eventually(t, "the completion gives up", func() bool {
+		return !testkit.Scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock')`)
 	})
 	require.NoError(t, tx.Rollback(t.Context()))
-	assert.Empty(t, awaitState(t, db, id, queue.StateCompleted).Errors)
+	assert.Empty(t, testkit.AwaitState(t, db, id, queue.StateCompleted).Errors)
 }
 
 func TestHandlerThatSetsARoleMustSetItBack(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	ids := insertTasks(t, db, 2, queue.MaxAttempts(1))
+	ids := testkit.InsertTasks(t, db, 2, queue.MaxAttempts(1))
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[task]) error {
+	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
 		_, err := tx.Exec(ctx, []string{`set local role pg_monitor`, `set local role pg_monitor; set local role none`}[job.Payload.N])
 		return err
 	})
 	queuetest.WorkAll(t, db, reg)
 
-	assert.Contains(t, awaitState(t, db, ids[0], queue.StateFailed).Errors[0].Message, "must set it back")
-	assert.Equal(t, queue.StateCompleted, getJob(t, db, ids[1]).State)
+	assert.Contains(t, testkit.AwaitState(t, db, ids[0], queue.StateFailed).Errors[0].Message, "must set it back")
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[1]).State)
 }
 
 func TestJobIsClaimedOnlyWhenItsHandlerCanBegin(t *testing.T) {
@@ -163,49 +151,49 @@ func TestJobIsClaimedOnlyWhenItsHandlerCanBegin(t *testing.T) {
 	db, err := pgxpool.NewWithConfig(t.Context(), cfg)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
-	insertTasks(t, db, 200, queue.MaxAttempts(1))
-	g := newGate()
+	testkit.InsertTasks(t, db, 200, queue.MaxAttempts(1))
+	g := testkit.NewGate()
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[task]) error { return g.handle(ctx, job) })
-	queue.Register(reg, ignore[chore])
+	queue.RegisterTx(reg, func(ctx context.Context, _ pgx.Tx, job *queue.Job[testkit.Task]) error { return g.Handle(ctx, job) })
+	queue.Register(reg, testkit.Ignore[testkit.Chore])
 
 	// Each pool takes four, which leaves the rest for a pool that comes later.
 	for pools := 1; pools <= 2; pools++ {
-		startPool(t, db, reg, queue.Config{Queues: workers(200)})
+		testkit.StartPool(t, db, reg, queue.Config{Queues: testkit.Workers(200)})
 		for range 4 {
-			receive(t, g.started)
+			testkit.Receive(t, g.Started)
 		}
 		for _, group := range []string{"", "g"} {
-			awaitState(t, db, insertJob(t, db, chore{}, queue.Group(group)), queue.StateCompleted) // plain kinds go on
+			testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Chore{}, queue.Group(group)), queue.StateCompleted) // plain kinds go on
 		}
-		assert.Equal(t, 4*pools, countJobs(t, db, queue.StateRunning))
+		assert.Equal(t, 4*pools, testkit.Count(t, db, queue.StateRunning))
 	}
 
 	// Limits and expiry apply at the claim, so they apply when the handler begins.
 	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Rate: queue.Rate{Jobs: 10, Per: time.Hour}}))
-	expired := insertJob(t, db, task{}, queue.Priority(4), queue.Expires(100*time.Millisecond))
-	assert.Zero(t, awaitState(t, db, expired, queue.StateCancelled).StartedAt)
-	close(g.open)
-	awaitCount(t, db, queue.StateCompleted, 4+8+10)
-	assert.Len(t, g.started, 10)
+	expired := testkit.Insert(t, db, testkit.Task{}, queue.Priority(4), queue.Expires(100*time.Millisecond))
+	assert.Zero(t, testkit.AwaitState(t, db, expired, queue.StateCancelled).StartedAt)
+	close(g.Open)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 4+8+10)
+	assert.Len(t, g.Started, 10)
 }
 
 func TestJobThatIsGivenBackAgainAndAgainShowsWhy(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
-	execSQL(t, db, `alter function queue._begin_attempt rename to away`)
-	id := insertJob(t, db, task{}, queue.MaxAttempts(1))
+	testkit.Exec(t, db, `alter function queue._begin_attempt rename to away`)
+	id := testkit.Insert(t, db, testkit.Task{}, queue.MaxAttempts(1))
 	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[task]) error { return nil })
-	pool, err := queue.NewPool(db, reg, queue.Config{Logger: silent})
+	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[testkit.Task]) error { return nil })
+	pool, err := queue.NewPool(db, reg, queue.Config{Logger: testkit.Silent})
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- pool.Run(ctx) }()
 	defer func() { stop(); assert.NoError(t, <-done) }()
 
-	eventually(t, "the job has an error", func() bool { return len(getJob(t, db, id).Errors) > 0 })
-	assert.Contains(t, getJob(t, db, id).Errors[0].Message, "_begin_attempt")
-	execSQL(t, db, `alter function queue.away rename to _begin_attempt`)
-	assert.Equal(t, 1, awaitState(t, db, id, queue.StateCompleted).Attempt)
+	testkit.Eventually(t, "the job has an error", func() bool { return len(testkit.Get(t, db, id).Errors) > 0 })
+	assert.Contains(t, testkit.Get(t, db, id).Errors[0].Message, "_begin_attempt")
+	testkit.Exec(t, db, `alter function queue.away rename to _begin_attempt`)
+	assert.Equal(t, 1, testkit.AwaitState(t, db, id, queue.StateCompleted).Attempt)
 }

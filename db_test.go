@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testkit"
+	"github.com/queue/queue/queuetest"
 )
 
 // forEachConnection runs test on an unmigrated database, once for each type of
@@ -52,7 +54,7 @@ func forEachConnection(t *testing.T, test func(t *testing.T, pool *pgxpool.Pool,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			pool := emptyDB(t)
+			pool := testkit.EmptyDB(t)
 			test(t, pool, open(t, pool))
 		})
 	}
@@ -74,32 +76,32 @@ func (p reroutedPool) QueryRow(ctx context.Context, sql string, args ...any) pgx
 }
 
 func batchWithAKey(key string) []queue.Payload {
-	return []queue.Payload{task{1}, queue.With(task{2}, queue.Unique(key))}
+	return []queue.Payload{testkit.Task{N: 1}, queue.With(testkit.Task{N: 2}, queue.Unique(key))}
 }
 
 func visibleJobs(t *testing.T, db queue.DB) int {
 	t.Helper()
-	return scalar[int](t, db, `select count(*) from queue.jobs`)
+	return testkit.Scalar[int](t, db, `select count(*) from queue.jobs`)
 }
 
 func TestOnlyTheCallerEndsATransactionBegunInSQL(t *testing.T) {
 	t.Parallel()
 	forEachConnection(t, func(t *testing.T, pool *pgxpool.Pool, conn queue.DB) {
-		execSQL(t, conn, `begin`)
+		testkit.Exec(t, conn, `begin`)
 		require.NoError(t, queue.Migrate(t.Context(), conn))
-		execSQL(t, conn, `rollback`)
-		require.False(t, scalar[bool](t, pool, `select to_regnamespace('queue') is not null`))
+		testkit.Exec(t, conn, `rollback`)
+		require.False(t, testkit.Scalar[bool](t, pool, `select to_regnamespace('queue') is not null`))
 		require.NoError(t, queue.Migrate(t.Context(), conn), "outside a transaction")
 
 		for _, step := range []struct {
 			end  string
 			jobs int
 		}{{"rollback", 0}, {"commit", 2}} {
-			execSQL(t, conn, `begin`)
+			testkit.Exec(t, conn, `begin`)
 			_, err := queue.InsertMany(t.Context(), conn, batchWithAKey("a"))
 			require.NoError(t, err)
 			assert.Zero(t, visibleJobs(t, pool), "before the %s", step.end)
-			execSQL(t, conn, step.end)
+			testkit.Exec(t, conn, step.end)
 			assert.Equal(t, step.jobs, visibleJobs(t, pool), "after the %s", step.end)
 		}
 
@@ -113,16 +115,16 @@ func TestAnAbortedTransactionIsLeftToItsCaller(t *testing.T) {
 	t.Parallel()
 	forEachConnection(t, func(t *testing.T, pool *pgxpool.Pool, conn queue.DB) {
 		require.NoError(t, queue.Migrate(t.Context(), pool))
-		execSQL(t, conn, `begin`)
-		insertJob(t, conn, task{})
-		execSQL(t, conn, `savepoint mine`)
+		testkit.Exec(t, conn, `begin`)
+		testkit.Insert(t, conn, testkit.Task{})
+		testkit.Exec(t, conn, `savepoint mine`)
 		_, err := conn.Exec(t.Context(), `select 1/0`)
 		require.Error(t, err)
 
 		_, err = queue.InsertMany(t.Context(), conn, batchWithAKey("a"))
 		require.ErrorContains(t, err, "transaction is aborted")
-		execSQL(t, conn, `rollback to mine`)
-		execSQL(t, conn, `commit`)
+		testkit.Exec(t, conn, `rollback to mine`)
+		testkit.Exec(t, conn, `commit`)
 		assert.Equal(t, 1, visibleJobs(t, pool))
 	})
 }
@@ -132,14 +134,14 @@ func TestCallsLeaveTheCallersSettings(t *testing.T) {
 	forEachConnection(t, func(t *testing.T, _ *pgxpool.Pool, conn queue.DB) {
 		ctx := t.Context()
 		settings := func() []string {
-			return strings.Split(scalar[string](t, conn, `select string_agg(name || '=' || setting, chr(10) order by name) from pg_settings
+			return strings.Split(testkit.Scalar[string](t, conn, `select string_agg(name || '=' || setting, chr(10) order by name) from pg_settings
 				where name not like 'plpgsql.%'`), "\n") // these appear when the language is first used
 		}
-		execSQL(t, conn, `set lock_timeout = '7min'`)
-		execSQL(t, conn, `select set_config(name, '9min', false) from pg_settings where name = 'transaction_timeout'`)
+		testkit.Exec(t, conn, `set lock_timeout = '7min'`)
+		testkit.Exec(t, conn, `select set_config(name, '9min', false) from pg_settings where name = 'transaction_timeout'`)
 		ofSession := settings()
-		execSQL(t, conn, `begin isolation level repeatable read`)
-		execSQL(t, conn, `set local statement_timeout = '8min'`)
+		testkit.Exec(t, conn, `begin isolation level repeatable read`)
+		testkit.Exec(t, conn, `set local statement_timeout = '8min'`)
 		ofTransaction := settings()
 
 		require.NoError(t, queue.Migrate(ctx, conn))
@@ -148,10 +150,10 @@ func TestCallsLeaveTheCallersSettings(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, queue.Cancel(ctx, conn, inserted[0].ID))
 		require.NoError(t, queue.Pause(ctx, conn, "q"))
-		require.NoError(t, queue.SetSchedule(ctx, conn, queue.Schedule{Name: "s", Cron: "@daily", Payload: task{}}))
+		require.NoError(t, queue.SetSchedule(ctx, conn, queue.Schedule{Name: "s", Cron: "@daily", Payload: testkit.Task{}}))
 		assert.Equal(t, ofTransaction, settings(), "after the other calls")
 
-		execSQL(t, conn, `commit`)
+		testkit.Exec(t, conn, `commit`)
 		assert.Equal(t, ofSession, settings(), "after the commit")
 	})
 }
@@ -182,7 +184,7 @@ func (i *interrupter) QueryRow(ctx context.Context, sql string, args ...any) pgx
 // A context that ends between two statements does not abort the transaction, which the caller can still commit.
 func TestInterruptedCallLeavesNothingInTheCallersTransaction(t *testing.T) {
 	t.Parallel()
-	db, err := sql.Open("pgx", emptyDB(t).Config().ConnString())
+	db, err := sql.Open("pgx", testkit.EmptyDB(t).Config().ConnString())
 	require.NoError(t, err)
 	defer db.Close()
 	sqlTx, err := db.BeginTx(t.Context(), nil)
@@ -191,20 +193,20 @@ func TestInterruptedCallLeavesNothingInTheCallersTransaction(t *testing.T) {
 	tx := queue.SQL(sqlTx)
 
 	interruptAtEachStatement := func(call func(context.Context, queue.DB) error, state string) {
-		before := scalar[string](t, tx, state)
+		before := testkit.Scalar[string](t, tx, state)
 		for statements := 0; ; statements++ {
 			ctx, cancel := context.WithCancel(t.Context())
 			err := call(ctx, &interrupter{tx, statements, cancel})
 			cancel()
 			if err == nil {
-				require.NotEqual(t, before, scalar[string](t, tx, state))
+				require.NotEqual(t, before, testkit.Scalar[string](t, tx, state))
 				return
 			}
 			require.ErrorIs(t, err, context.Canceled)
-			require.Equal(t, before, scalar[string](t, tx, state), "interrupted after %d statements", statements)
+			require.Equal(t, before, testkit.Scalar[string](t, tx, state), "interrupted after %d statements", statements)
 		}
 	}
-	execSQL(t, tx, `set local lock_timeout = '7min'`)
+	testkit.Exec(t, tx, `set local lock_timeout = '7min'`)
 	interruptAtEachStatement(queue.Migrate, `select concat(to_regnamespace('queue'), ' ', current_setting('lock_timeout'))`)
 	interruptAtEachStatement(func(ctx context.Context, db queue.DB) error {
 		_, err := queue.InsertMany(ctx, db, batchWithAKey("a"))
@@ -215,7 +217,32 @@ func TestInterruptedCallLeavesNothingInTheCallersTransaction(t *testing.T) {
 func TestNilSQLHandleIsAnError(t *testing.T) {
 	t.Parallel()
 	for _, db := range []queue.DB{queue.SQL((*sql.Tx)(nil)), queue.SQL((*sql.DB)(nil)), queue.SQL(queue.SQLHandle(nil))} {
-		_, err := queue.Insert(t.Context(), db, task{})
+		_, err := queue.Insert(t.Context(), db, testkit.Task{})
 		assert.ErrorContains(t, err, "the handle given to queue.SQL is nil")
 	}
+}
+
+// ownDB is a DB type of an application's, which hides what it wraps.
+type ownDB struct{ queue.DB }
+
+func TestInSchemaInsideAnotherDBTypeIsRefused(t *testing.T) {
+	t.Parallel()
+	const advice = "apply InSchema last"
+	db := queuetest.NewDB(t)
+	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, "other")))
+	hidden := ownDB{queue.InSchema(db, "other")}
+
+	_, err := queue.Insert(t.Context(), hidden, testkit.Task{})
+	require.ErrorContains(t, err, advice)
+	_, err = queue.InsertMany(t.Context(), ownDB{queue.InSchema(testkit.Begin(t, db), "other")}, []queue.Payload{testkit.Chore{}, queue.With(testkit.Task{}, queue.Unique("k"))})
+	require.ErrorContains(t, err, advice)
+	require.ErrorContains(t, queue.Pause(t.Context(), hidden, "default"), advice)
+	require.ErrorContains(t, queue.DeleteSchedule(t.Context(), hidden, "nightly"), advice)
+	require.ErrorContains(t, queue.Migrate(t.Context(), hidden), advice)
+	assert.Empty(t, statsByName(t, db))
+
+	assert.Equal(t, 1, testkit.Scalar[int](t, hidden, `select 1`), "the application's own statements pass")
+	testkit.Insert(t, queue.InSchema(hidden, "other"), testkit.Task{})
+	testkit.Insert(t, queue.InSchema(ownDB{db}, "other"), testkit.Task{})
+	assert.Equal(t, 2, testkit.Count(t, queue.InSchema(db, "other")))
 }

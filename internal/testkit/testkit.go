@@ -1,0 +1,14 @@
+// Package testkit has the payloads, handlers and helpers that the library's own test
+// packages share. Users have package queuetest.
+package testkit
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+// Main runs a package's tests, and fails if they leave a goroutine behind.
+func Main(m *testing.M) {
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/testcontainers/testcontainers-go.(*Reaper).connect.func1"))
+}

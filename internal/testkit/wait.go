@@ -1,0 +1,56 @@
+package testkit
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/queue/queue"
+)
+
+// Patience is how long a test waits for something that should happen at once.
+const Patience = 60 * time.Second
+
+// Eventually waits until done is true, and fails the test after [Patience].
+func Eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	}
+}
+
+// Receive waits for a value, and fails the test after [Patience].
+func Receive[T any](t *testing.T, ch <-chan T) (v T) {
+	t.Helper()
+	select {
+	case v = <-ch:
+	case <-time.After(Patience):
+		require.FailNow(t, "gave up waiting on a channel")
+	}
+	return v
+}
+
+// AwaitState waits until a job is in a state, and returns it.
+func AwaitState(t *testing.T, db queue.DB, id int64, state queue.State) (job *queue.Info) {
+	t.Helper()
+	Eventually(t, "the job is "+string(state), func() bool {
+		job = Get(t, db, id)
+		return job.State == state
+	})
+	return job
+}
+
+// AwaitCount waits until exactly n jobs are in a state.
+func AwaitCount(t *testing.T, db queue.DB, state queue.State, n int) {
+	t.Helper()
+	Eventually(t, "enough jobs are "+string(state), func() bool { return Count(t, db, state) == n })
+}
+
+// AwaitLockWait returns once some session of the database waits for a lock.
+func AwaitLockWait(t *testing.T, db queue.DB) {
+	t.Helper()
+	Eventually(t, "a session waits for a lock", func() bool {
+		return Scalar[bool](t, db, `select exists (select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock')`)
+	})
+}
