@@ -95,8 +95,18 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 		*s.Lease.Retention = duration("Retention", c.Retention, day, time.Millisecond, 100*365*day)
 	}
 	for _, kind := range slices.Sorted(maps.Keys(handlers)) {
-		if s.Lease.Kinds = append(s.Lease.Kinds, kind); handlers[kind].inTx {
+		h := handlers[kind]
+		if s.Lease.Kinds = append(s.Lease.Kinds, kind); h.inTx {
 			s.TxKinds = append(s.TxKinds, kind)
+		}
+		if kind != h.kinds[0] { // an alias
+			continue
+		}
+		if h.takesBatch {
+			s.Batches = append(s.Batches, engine.BatchKinds{Kinds: h.kinds, Size: *cmp.Or(h.batchSize, new(defaultBatchSize)), Linger: h.linger})
+		}
+		if h.subscription != nil {
+			s.Subscriptions = append(s.Subscriptions, *h.subscription)
 		}
 	}
 	s.Grace = duration("ShutdownGrace", c.ShutdownGrace, 20*time.Second, time.Millisecond, 30*day)

@@ -15,7 +15,7 @@ var (
 	// its unique key or, with [Debounce], has already run with a newer payload.
 	ErrDuplicate = errors.New("a newer job has the same unique key")
 	// ErrWrongState means that a job's state does not allow the operation.
-	ErrWrongState = errors.New("wrong state")
+	ErrWrongState = model.ErrWrongState
 )
 
 // Cancel makes sure that a job does not run again. A running job's context ends
@@ -32,7 +32,8 @@ func Cancel(ctx context.Context, db DB, id int64) error {
 }
 
 // Retry makes a failed, cancelled or waiting job ready now. It keeps its errors,
-// and gets one more attempt if it had none left. A running or completed job is
+// and gets one more attempt if it had none left. A job that was never released by its
+// dependencies waits for them again. A blocked, running or completed job is
 // [ErrWrongState]; see also [ErrDuplicate].
 func Retry(ctx context.Context, db DB, id int64) error {
 	var seen State

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue/internal/crash"
-	"github.com/queue/queue/internal/engine"
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
@@ -38,6 +37,9 @@ func (pr *preparer) insert(ctx context.Context, db DB, p Payload) (in Inserted, 
 	if err != nil {
 		return in, err
 	}
+	if err := checkDependencyCount([]model.NewJob{job}); err != nil {
+		return in, err
+	}
 	schema, conn, err := resolve(ctx, db)
 	if err != nil {
 		return in, err
@@ -53,8 +55,8 @@ func (pr *preparer) insert(ctx context.Context, db DB, p Payload) (in Inserted, 
 func originOf(ctx context.Context, schema store.Schema) (model.Origin, error) {
 	metadata, err := outgoingMetadata(ctx)
 	origin := model.Origin{Metadata: string(metadata)}
-	if b, ok := ctx.Value(batchKey{}).(*engine.Batch); ok && !b.Ended() && ctx.Value(schemaKey{}) == schema.Name {
-		for _, job := range b.Jobs {
+	if c, ok := ctx.Value(callKey{}).(*call); ok && !c.batch.Ended() && ctx.Value(schemaKey{}) == schema.Name {
+		for _, job := range c.batch.Jobs {
 			origin.Inserters = append(origin.Inserters, job.Info.ID)
 		}
 	}
@@ -80,6 +82,9 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 		}
 		jobs, err := prepareMany(payloads, opts)
 		if err != nil {
+			return nil, err
+		}
+		if err := checkDependencyCount(jobs); err != nil {
 			return nil, err
 		}
 		return s.InsertMany(ctx, db, jobs, origin)
@@ -121,8 +126,9 @@ type optioned struct {
 
 // preparer checks and encodes the jobs of one call.
 type preparer struct {
-	opts []InsertOption
-	kind string // of the last job, for errors
+	opts  []InsertOption
+	kind  string // of the last job, for errors
+	depth int    // how many OnFailure options it is inside
 
 	// A job like the last, with no options of its own, shares its spec.
 	lastType reflect.Type
@@ -147,7 +153,11 @@ func (pr *preparer) prepare(p Payload) (job model.NewJob, err error) {
 		if err := errors.Join(model.CheckName("kind", pr.kind, maxName), o.check()); err != nil {
 			return job, err
 		}
-		pr.lastType, pr.lastSpec = v.Type(), new(o.spec(pr.kind))
+		spec := o.spec(pr.kind)
+		if spec.OnFailure, err = pr.prepareFollowUp(o.onFailure); err != nil {
+			return job, fmt.Errorf("OnFailure: %w", err)
+		}
+		pr.lastType, pr.lastSpec = v.Type(), &spec
 		if typed || len(own) > 0 {
 			pr.lastType = nil
 		}
@@ -190,7 +200,7 @@ type optioner interface{ Options() []InsertOption }
 // defaultsOf returns p's default options, and whether its type has any of its own,
 // even on a pointer receiver.
 func defaultsOf(p Payload) (o insertOptions, typed bool) {
-	o = insertOptions{queue: defaultQueue, maxAttempts: 25}
+	o = insertOptions{queue: defaultQueue, maxAttempts: defaultMaxAttempts}
 	source, typed := p.(optioner)
 	if t := reflect.TypeOf(p); !typed && reflect.PointerTo(t).Implements(reflect.TypeFor[optioner]()) {
 		pointer := reflect.New(t)

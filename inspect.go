@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"math"
@@ -15,7 +14,7 @@ import (
 
 // ErrNotFound means that there is no such job or schedule. A finished job is gone
 // once its retention is over.
-var ErrNotFound = errors.New("not found")
+var ErrNotFound = model.ErrNotFound
 
 // Get returns a job.
 func Get(ctx context.Context, db DB, id int64) (*Info, error) {

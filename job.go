@@ -28,6 +28,7 @@ const (
 	StateReady     = model.StateReady     // due, and waiting for a worker
 	StateScheduled = model.StateScheduled // not yet due
 	StateRetrying  = model.StateRetrying  // waiting out its backoff
+	StateBlocked   = model.StateBlocked   // waiting for other jobs, a signal or the end of a sleep
 	StateRunning   = model.StateRunning
 	StateCompleted = model.StateCompleted
 	StateFailed    = model.StateFailed    // for good; kept until retried or deleted
@@ -66,6 +67,18 @@ func (j *Job[T]) SetResult(result any) error {
 	}
 	j.Result = data
 	return nil
+}
+
+// Fail fails this job alone with err, whatever its handler returns. It lets a batch handler or a
+// pull complete the rest of its jobs. err means what it would if a handler returned it, so it
+// can be [Permanent] or a [Snooze]. Fail(nil) does nothing.
+//
+// What a transactional handler has written for this job still commits with the others, so write
+// it in a savepoint, or not at all.
+func (j *Job[T]) Fail(err error) {
+	if err != nil && j.attempt != nil && !j.attempt.over() {
+		j.attempt.ownErr.Store(&err)
+	}
 }
 
 // SetProgress stores a value, as JSON, before it returns. Other processes can

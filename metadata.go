@@ -73,6 +73,7 @@ func outgoingMetadata(ctx context.Context) (json.RawMessage, error) {
 // any of them is an alert, the context says so too, or alerts could raise each other for ever.
 func incomingMetadata(ctx context.Context, jobs []*model.Claimed) context.Context {
 	shared := maps.Clone(jobs[0].Info.Metadata)
+	delete(shared, model.FollowUpKey)
 	for _, job := range jobs[1:] {
 		maps.DeleteFunc(shared, func(key, value string) bool { other, ok := job.Info.Metadata[key]; return !ok || other != value })
 	}

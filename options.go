@@ -2,16 +2,19 @@ package queue
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/queue/queue/internal/model"
 )
 
 const (
-	defaultQueue = "default"
-	maxName      = 128 // bytes in a kind, or the name of a queue
-	maxGroup     = 255 // in the name of a group or a schedule
-	maxAttempts  = 1_000_000
+	defaultQueue       = "default"
+	maxName            = 128 // bytes in a kind, or the name of a queue
+	maxGroup           = 255 // in the name of a group, a schedule, a tag, a step or a signal
+	maxTags            = 100
+	maxAttempts        = 1_000_000
+	defaultMaxAttempts = 25
 )
 
 // InsertOption changes how a job is inserted. Where two conflict, the later wins.
@@ -72,7 +75,15 @@ func MaxWait(d time.Duration) InsertOption {
 // turns, and a queue's [Limits] can apply to each. The empty name means none.
 func Group(name string) InsertOption { return func(o *insertOptions) { o.group = name } }
 
+// Tag labels the job, so that [Filter] can find it by something that the business knows, such as
+// "user:7". A job can have up to 100 tags of up to 255 bytes each. Several Tag options add up.
+func Tag(tags ...string) InsertOption {
+	return func(o *insertOptions) { o.extras.Tags = slices.Concat(o.extras.Tags, tags) }
+}
+
 type insertOptions struct {
+	extras                  model.Extras
+	onFailure               *Payload // prepared only once the options are complete
 	queue, group            string
 	priority, maxAttempts   int
 	delay, expires, maxWait time.Duration
@@ -119,6 +130,15 @@ func (o *insertOptions) check() error {
 	if o.mode == model.KeyDebounce && (o.delay > 0 || !o.runAt.IsZero()) {
 		p.addf("give only one of Delay, RunAt and Debounce, since each says when the job is due")
 	}
+	if len(o.extras.Tags) > maxTags {
+		p.addf("a job can have %d tags, not %d", maxTags, len(o.extras.Tags))
+	}
+	for _, tag := range o.extras.Tags[:min(len(o.extras.Tags), maxTags)] {
+		p.add(model.CheckName("tag", tag, maxGroup))
+	}
+	if o.mode == model.KeyDebounce && o.extras.HasDependencies() {
+		p.addf("Debounce cannot be combined with After, AfterEnd or Before, since it replaces only the payload")
+	}
 	if o.hasMaxWait && (o.mode != model.KeyDebounce || o.maxWait <= 0 || o.maxWait < o.period) {
 		p.addf("MaxWait(%v) needs Debounce, and must be positive and at least as long as its delay", o.maxWait)
 	}
@@ -135,7 +155,7 @@ func (o *insertOptions) firstDelay() time.Duration {
 func (o *insertOptions) spec(kind string) model.Spec {
 	spec := model.Spec{
 		Kind: kind, Queue: o.queue, Group: o.group, Priority: int64(o.priority), MaxAttempts: int64(o.maxAttempts),
-		RunAt: o.runAt.UTC(), Delay: o.firstDelay().Microseconds(), KeyMode: o.mode,
+		RunAt: o.runAt.UTC(), Delay: o.firstDelay().Microseconds(), KeyMode: o.mode, Extras: o.extras,
 	}
 	if o.hasExpiry {
 		spec.Expires = max(o.expires.Microseconds(), 1)

@@ -21,7 +21,7 @@ type Pull struct {
 	Queue string
 	// Max is the most jobs to take, up to 5,000. The default is 1.
 	Max int
-	// Options are as for [RegisterTx].
+	// Options are as for [RegisterTx]. A pull does not store a [Subscription]; call [Subscribe].
 	Options []HandlerOption
 
 	// Retention applies while the queue has no live pool. The default leaves the
@@ -38,12 +38,11 @@ type Pull struct {
 // TryDequeue takes up to Max due jobs of type T, without a running pool, and
 // returns how many it took: 0, at once, if none is due.
 //
-// It runs fn on them as [RegisterTx] would: fn's writes commit together with the
-// completion of every job in the batch. An error or a panic rolls back, counts an
-// attempt for each, and is returned. So that one bad job cannot fail the others
-// for good, a job that has failed before, or has one attempt left, is passed to
-// fn alone; one call may therefore run fn several times. fn's context carries the
-// metadata that all of its jobs share.
+// It runs fn on them as [RegisterBatchTx] would: fn's writes commit together with the
+// completion of the jobs. An error or a panic rolls back, counts an attempt for each,
+// and is returned. The jobs of a batch that failed are later passed in smaller batches,
+// so one call may run fn several times. fn's context carries the metadata that all of
+// its jobs share.
 //
 // That context derives from ctx. If ctx is cancelled and fn fails, the jobs get
 // their attempts back; a deadline of ctx counts as a [Timeout] does.
@@ -60,8 +59,11 @@ func Dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 
 func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn batchFunc[T], await bool) (int, error) {
 	var p problems
-	h, err := newHandler(fn != nil, true, fn, pull.Options)
+	h, err := newHandler(handler{hasFunc: fn != nil, inTx: true, takesBatch: true}, fn, pull.Options)
 	p.add(err)
+	if h.batchSize != nil || h.linger != 0 {
+		p.addf("BatchSize and Linger are for batch handlers; a pull takes up to Max jobs at once")
+	}
 	if db == nil {
 		p.addf("the database is nil")
 	}
@@ -98,22 +100,23 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn bat
 	return n, wrap("dequeue "+h.kinds[0], errors.Join(p...))
 }
 
-// splitPull gives a batch of its own to each job that has failed before or has one attempt
-// left, and puts the others together.
+// splitPull divides jobs into batches that are small enough for each of them. The smallest come first.
 func splitPull(jobs []*model.Claimed) (batches [][]*model.Claimed) {
-	slices.SortFunc(jobs, func(a, b *model.Claimed) int {
-		return cmp.Or(cmp.Compare(b.Info.Priority, a.Info.Priority), a.Info.RunAt.Compare(b.Info.RunAt), cmp.Compare(a.Info.ID, b.Info.ID))
-	})
-	var together []*model.Claimed
-	for _, job := range jobs {
-		if job.Info.Attempt > 1 || job.Info.Attempt >= job.Info.MaxAttempts {
-			batches = append(batches, []*model.Claimed{job})
-		} else {
-			together = append(together, job)
+	most := func(job *model.Claimed) int {
+		if job.Info.Attempt >= job.Info.MaxAttempts {
+			return 1
 		}
+		return cmp.Or(job.MaxBatch, maxBatchSize)
 	}
-	if together != nil {
-		batches = append(batches, together)
+	slices.SortFunc(jobs, func(a, b *model.Claimed) int {
+		return cmp.Or(cmp.Compare(most(a), most(b)), model.CompareClaimed(a, b))
+	})
+	for len(jobs) > 0 {
+		n := 1
+		for n < min(len(jobs), most(jobs[0])) && most(jobs[n]) == most(jobs[0]) {
+			n++
+		}
+		batches, jobs = append(batches, jobs[:n:n]), jobs[n:]
 	}
 	return batches
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ func NewRegistry() *Registry { return &Registry{} }
 // error or a panic retries it. A job can run more than once, so the handler's
 // effects should be safe to repeat.
 func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, fn != nil, false, func(ctx context.Context, _ pgx.Tx, jobs []*Job[T]) error { return fn(ctx, jobs[0]) }, opts)
+	register(reg, handler{hasFunc: fn != nil}, func(ctx context.Context, _ pgx.Tx, jobs []*Job[T]) error { return fn(ctx, jobs[0]) }, opts)
 }
 
 // RegisterTx is like [Register], for a handler whose writes must happen exactly
@@ -43,7 +44,7 @@ func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error,
 // application's: a pool opens as many more as their MaxConns allows, and claims a job
 // only when it has one free.
 func RegisterTx[T Payload](reg *Registry, fn func(context.Context, pgx.Tx, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, fn != nil, true, func(ctx context.Context, tx pgx.Tx, jobs []*Job[T]) error { return fn(ctx, tx, jobs[0]) }, opts)
+	register(reg, handler{hasFunc: fn != nil, inTx: true}, func(ctx context.Context, tx pgx.Tx, jobs []*Job[T]) error { return fn(ctx, tx, jobs[0]) }, opts)
 }
 
 // HandlerOption changes how a kind is worked.
@@ -69,7 +70,15 @@ type handler struct {
 	queue   string   // its type's default
 	timeout time.Duration
 	backoff func() backoff.BackOff
-	inTx    bool
+
+	hasFunc, inTx bool
+	takesBatch    bool // it is a batch handler, or a pull's function
+	batchSize     *int
+	linger        time.Duration
+
+	subscribe    *subscriptionOption
+	subscription *model.Subscription // made from it
+
 	// bind makes the typed jobs of a batch.
 	bind func([]attempt) typedBatch
 }
@@ -78,7 +87,7 @@ type handler struct {
 type typedBatch interface {
 	// decode reads the payload of the batch's job i.
 	decode(i int) error
-	// call runs the handler on the jobs whose attempts have no error.
+	// call runs the handler on the jobs that are not excluded.
 	call(context.Context, pgx.Tx) error
 }
 
@@ -107,13 +116,13 @@ func (b *jobsOf[T]) decode(i int) error {
 func (b *jobsOf[T]) call(ctx context.Context, tx pgx.Tx) error {
 	jobs := b.jobs
 	if len(jobs) > 1 {
-		jobs = slices.DeleteFunc(slices.Clone(jobs), func(job *Job[T]) bool { return job.attempt.err != nil })
+		jobs = slices.DeleteFunc(slices.Clone(jobs), func(job *Job[T]) bool { return job.attempt.excluded })
 	}
 	return b.fn(ctx, tx, jobs)
 }
 
-func register[T Payload](reg *Registry, hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOption) {
-	h, err := newHandler(hasFunc, inTx, fn, opts)
+func register[T Payload](reg *Registry, sort handler, fn batchFunc[T], opts []HandlerOption) {
+	h, err := newHandler(sort, fn, opts)
 	reg.problems.add(err)
 	if reg.handlers == nil {
 		reg.handlers = map[string]*handler{}
@@ -126,9 +135,10 @@ func register[T Payload](reg *Registry, hasFunc, inTx bool, fn batchFunc[T], opt
 	}
 }
 
-// newHandler learns what it can of T from its zero value, and checks it.
-func newHandler[T Payload](hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
-	h := &handler{typ: reflect.TypeFor[T](), timeout: 30 * time.Minute, inTx: inTx, bind: fn.bind}
+// newHandler fills in a handler of some sort. It learns what it can of T from its zero value, and checks it all.
+func newHandler[T Payload](sort handler, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
+	h := &sort
+	h.typ, h.timeout, h.bind = reflect.TypeFor[T](), 30*time.Minute, fn.bind
 	var p problems
 	p.add(crash.Isolate(func() error {
 		zero, err := lossless.Sample[T]()
@@ -144,14 +154,30 @@ func newHandler[T Payload](hasFunc, inTx bool, fn batchFunc[T], opts []HandlerOp
 			opt(h)
 		}
 	}
+	if h.subscribe != nil && len(h.kinds) > 0 {
+		sub, queue, err := newSubscription(h.kinds[0], h.subscribe.name, cmp.Or(h.queue, defaultQueue), h.subscribe.opts)
+		p.add(err)
+		h.subscription, h.queue = &sub, queue
+		for i, kind := range h.kinds {
+			h.kinds[i] = model.Subscription{Kind: kind, Name: sub.Name}.JobKind()
+		}
+	}
 	for _, kind := range h.kinds {
 		p.add(model.CheckName("kind", kind, maxName))
 	}
-	if !hasFunc {
+	if !h.hasFunc {
 		p.add(errors.New("the function is nil"))
 	}
 	if h.timeout <= 0 {
 		p.addf("Timeout must be positive, not %v", h.timeout)
+	}
+	switch {
+	case !h.takesBatch && (h.batchSize != nil || h.linger != 0):
+		p.addf("BatchSize and Linger need RegisterBatch or RegisterBatchTx")
+	case h.batchSize != nil && (*h.batchSize < 1 || *h.batchSize > maxBatchSize):
+		p.addf("BatchSize must be from 1 to %d, not %d", maxBatchSize, *h.batchSize)
+	case h.linger < 0:
+		p.addf("Linger must not be negative, not %v", h.linger)
 	}
 	for i, err := range p {
 		p[i] = fmt.Errorf("handler for %s: %w", h.typ, err)

@@ -75,10 +75,20 @@ func portable(location *time.Location) bool {
 // prepareTemplate prepares a job that is stored to be inserted later, many times.
 func prepareTemplate(p Payload, opts []InsertOption) (model.NewJob, error) {
 	job, err := (&preparer{opts: opts}).prepare(p)
-	if err == nil && !job.RunAt.IsZero() {
-		err = errors.New("RunAt does not suit a job that is inserted again and again; use Delay")
+	if err == nil {
+		err = checkTemplate(job.Spec)
 	}
 	return job, err
+}
+
+func checkTemplate(spec *model.Spec) error {
+	switch {
+	case !spec.RunAt.IsZero():
+		return errors.New("RunAt does not suit a job that is inserted again and again; use Delay")
+	case spec.HasDependencies():
+		return errors.New("After, AfterEnd and Before do not suit a job that is inserted later, when those jobs may be gone")
+	}
+	return nil
 }
 
 // declare checks the schedules of a Config.

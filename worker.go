@@ -1,13 +1,11 @@
 package queue
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync/atomic"
-	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
@@ -34,7 +32,10 @@ var (
 // Middleware runs around each attempt. It calls next to decode the payload and
 // run the handler, with its transaction if it has one; a panic in those reaches
 // it as an error. What it returns decides the attempt, unless that transaction
-// has already committed.
+// has already committed or the job has been suspended.
+//
+// For a batch handler it runs around each job, on a goroutine of its own. The handler is
+// called once, with the batch's context, and next returns each job's own result.
 type Middleware func(ctx context.Context, job *Info, next func(context.Context) error) error
 
 // worker calls the handlers, for a pool or a pull.
@@ -49,102 +50,78 @@ type worker struct {
 	onError func(error)
 }
 
-// attempt is one job of a running batch.
-type attempt struct {
-	batch  *engine.Batch
-	job    *model.Claimed
-	info   *Info // the handler's copy of job.Info
-	result atomic.Pointer[string]
-	err    error // of this job alone, as when its payload does not decode
-	// returned is set once the handler has returned. The batch lasts longer, through
-	// its commit and the middleware.
+// call is one call of a handler, on the jobs of one batch.
+type call struct {
+	batch    *engine.Batch
+	handler  *handler
+	attempts []attempt
+	jobs     typedBatch
+	passed   int // how many jobs the handler was given
+	steps    steps
+	// returned is set once the handler has returned. The batch lasts longer, through its
+	// commit and the middleware.
 	returned atomic.Bool
 }
 
-func (a *attempt) setProgress(ctx context.Context, progress string) error {
-	if a.returned.Load() {
-		return ErrLeaseLost
-	}
-	return a.batch.SetProgress(ctx, a.job.Attempt, progress)
+// callKey marks a handler's context with its call.
+type callKey struct{}
+
+// attempt is one job of a call.
+type attempt struct {
+	call     *call
+	job      *model.Claimed
+	info     *Info // the handler's copy of job.Info
+	result   atomic.Pointer[string]
+	ownErr   atomic.Pointer[error] // from Job.Fail, or from decoding the payload
+	excluded bool                  // it is not passed to the handler
+	final    *error                // what the middleware returned for it, if that ran for each job
 }
 
-func (a *attempt) setResult(result string) error {
-	if a.returned.Load() || a.batch.Ended() {
-		return ErrLeaseLost
-	}
-	a.result.Store(&result)
-	return nil
-}
-
-func (a *attempt) completion() model.Outcome {
-	o := model.Outcome{Attempt: a.job.Attempt, Verdict: model.Complete}
-	if result := a.result.Load(); result != nil {
-		o.Result = *result
-	}
-	return o
-}
+// errNotBegun is the error of a job that was interrupted before its handler was called.
+var errNotBegun = errors.New("the handler did not begin")
 
 // work runs one batch from start to end. However the user's code ends, every job gets an outcome.
 func (w *worker) work(b *engine.Batch) {
-	h := w.handlers[b.Jobs[0].Info.Kind]
-	attempts := make([]attempt, len(b.Jobs))
+	c := &call{batch: b, handler: w.handlers[b.Jobs[0].Info.Kind], attempts: make([]attempt, len(b.Jobs))}
+	c.steps.batch = b
 	for i, job := range b.Jobs {
-		attempts[i].batch, attempts[i].job = b, job
+		c.attempts[i].call, c.attempts[i].job = c, job
 	}
 	crash.Guard(
-		func() error { return w.run(h, b, attempts) },
-		func(err error) { b.End(w.decide(h, attempts, err)) },
+		func() error { return c.run(w.middleware) },
+		func(err error) { b.End(w.decide(c, err)) },
 	)
 }
 
 // run gives the handler its context, and calls it inside the middleware.
-func (w *worker) run(h *handler, b *engine.Batch, attempts []attempt) error {
-	deadline, ok := b.Begin(h.timeout)
+func (c *call) run(middleware []Middleware) error {
+	deadline, ok := c.batch.Begin(c.handler.timeout)
 	if !ok {
-		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(b.Ctx))
+		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(c.batch.Ctx))
 	}
-	jobs := h.bind(attempts)
-	for i := range attempts {
-		if h.inTx {
-			attempts[i].info.Progress = nil
+	c.jobs = c.handler.bind(c.attempts)
+	for i := range c.attempts {
+		if c.handler.inTx {
+			c.attempts[i].info.Progress = nil
 		}
 	}
-	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(b.Ctx, b.Jobs), batchKey{}, b), deadline)
+	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(c.batch.Ctx, c.batch.Jobs), callKey{}, c), deadline)
 	defer cancel()
 
-	return through(ctx, w.middleware, attempts[0].info, func(ctx context.Context) error {
-		if err := decodeAll(jobs, attempts); err != nil {
-			return err
-		}
-		return crash.Recovering(func() error {
-			if !h.inTx {
-				return callHandler(ctx, nil, jobs, attempts)
-			}
-			return b.Transact(ctx, func(tx pgx.Tx) ([]model.Outcome, error) {
-				err := callHandler(ctx, tx, jobs, attempts)
-				return completions(attempts), err
-			})
-		})
-	})
-}
-
-// callHandler lets the jobs take a result and progress only while their handler runs.
-func callHandler(ctx context.Context, tx pgx.Tx, jobs typedBatch, attempts []attempt) error {
-	setReturned := func(returned bool) {
-		for i := range attempts {
-			attempts[i].returned.Store(returned)
-		}
+	switch a := &c.attempts[0]; {
+	case len(middleware) == 0:
+		return c.callHandler(ctx)
+	case len(c.attempts) > 1:
+		c.throughEach(ctx, middleware)
+	default:
+		a.final = new(through(ctx, middleware, a.info, func(ctx context.Context) error {
+			a.ownErr.Store(nil) // middleware may call next again
+			a.excluded = false
+			return a.errorGiven(c.callHandler(ctx))
+		}))
 	}
-	setReturned(false) // middleware may call the handler again
-	defer setReturned(true)
-	return jobs.call(ctx, tx)
+	return nil
 }
-
-// batchKey marks a handler's context with its batch.
-type batchKey struct{}
-
-// errNotBegun is the error of a batch that was interrupted before its handler was called.
-var errNotBegun = errors.New("the handler did not begin")
 
 // through calls last inside the middleware, of which the first is outermost.
 func through(ctx context.Context, middleware []Middleware, job *Info, last func(context.Context) error) error {
@@ -154,166 +131,83 @@ func through(ctx context.Context, middleware []Middleware, job *Info, last func(
 	return middleware[0](ctx, job, func(ctx context.Context) error { return through(ctx, middleware[1:], job, last) })
 }
 
-// decodeAll decodes the payloads. Among several jobs, one that does not decode fails alone.
-// It returns an error if no job is left to call the handler with.
-func decodeAll(jobs typedBatch, attempts []attempt) (err error) {
-	if len(attempts) == 1 {
-		return crash.Recovering(func() error { return jobs.decode(0) })
-	}
-	left := len(attempts)
-	for i := range attempts {
-		if attempts[i].err = crash.Recovering(func() error { return jobs.decode(i) }); attempts[i].err != nil {
-			left, err = left-1, attempts[i].err
+// callHandler decodes the payloads, and calls the handler in its transaction, if it has one.
+// A job that does not decode fails alone.
+func (c *call) callHandler(ctx context.Context) error {
+	c.passed = 0
+	for i := range c.attempts {
+		a := &c.attempts[i]
+		if a.excluded {
+			continue
+		}
+		if err := crash.Recovering(func() error { return c.jobs.decode(i) }); err != nil {
+			a.ownErr.Store(new(err))
+			a.excluded = true
+		} else {
+			c.passed++
 		}
 	}
-	if left > 0 {
-		return nil
-	}
-	return err
-}
-
-// completions returns the outcomes of the jobs that have no error of their own.
-func completions(attempts []attempt) []model.Outcome {
-	outcomes := make([]model.Outcome, 0, len(attempts))
-	for i := range attempts {
-		if attempts[i].err == nil {
-			outcomes = append(outcomes, attempts[i].completion())
-		}
-	}
-	return outcomes
-}
-
-// decide turns what a batch's handler returned into an outcome for each of its jobs.
-func (w *worker) decide(h *handler, attempts []attempt, batchErr error) []model.Outcome {
-	outcomes := make([]model.Outcome, len(attempts))
-	report := false
-	for i := range attempts {
-		a := &attempts[i]
+	return crash.Recovering(func() error {
 		switch {
-		case a.err != nil:
-			outcomes[i] = w.outcomeOf(h, a, a.err, false)
-			w.report(fmt.Errorf("job %d: %w", a.job.Info.ID, a.err))
-		case batchErr != nil:
-			outcomes[i] = w.outcomeOf(h, a, batchErr, len(attempts) > 1)
-			report = outcomes[i].Verdict != model.Snooze
-		default:
-			outcomes[i] = a.completion()
+		case c.passed == 0:
+			return nil
+		case !c.handler.inTx:
+			return c.callUser(ctx, nil)
 		}
-	}
-	if report {
-		w.report(batchErr)
+		return c.batch.Transact(ctx, func(tx pgx.Tx) ([]model.Outcome, error) {
+			err := c.callUser(ctx, tx)
+			return c.completions(), err
+		})
+	})
+}
+
+func (c *call) callUser(ctx context.Context, tx pgx.Tx) error {
+	c.returned.Store(false) // middleware may call the handler again
+	defer c.returned.Store(true)
+	return c.jobs.call(ctx, tx)
+}
+
+// completions returns the outcomes of the jobs that the handler was given and did not fail.
+func (c *call) completions() []model.Outcome {
+	outcomes := make([]model.Outcome, 0, c.passed)
+	for i := range c.attempts {
+		if a := &c.attempts[i]; !a.excluded && a.ownErr.Load() == nil {
+			outcomes = append(outcomes, a.completion())
+		}
 	}
 	return outcomes
 }
 
-func (w *worker) report(err error) {
-	if w.onError != nil {
-		w.onError(err)
+// errorGiven returns the job's error, given what its handler returned.
+func (a *attempt) errorGiven(handlerErr error) error {
+	if own := a.ownErr.Load(); own != nil {
+		return *own
 	}
+	return handlerErr
 }
 
-// outcomeOf decides one job's error; shared says that it is the error of several jobs.
-// Reading the error and asking the backoff both run the user's code, so each is isolated.
-func (w *worker) outcomeOf(h *handler, a *attempt, err error, shared bool) model.Outcome {
-	var (
-		o        model.Outcome
-		hasDelay bool
-	)
-	cause := context.Cause(a.batch.Ctx)
-	if broke := crash.Isolate(func() error { o, hasDelay = classify(err, cause); return nil }); broke != nil {
-		o = model.Outcome{Verdict: model.Retry, Failure: model.NewFailure(fmt.Errorf("reading the handler's %T: %w", err, broke))}
+// over reports whether the handler may no longer change the attempt.
+func (a *attempt) over() bool { return a.call.returned.Load() || a.call.batch.Ended() }
+
+func (a *attempt) setResult(result string) error {
+	if a.over() {
+		return ErrLeaseLost
 	}
-	switch {
-	case w.gaveUp != nil && w.gaveUp(), shared && errors.Is(cause, ErrCancelled): // the others are not to blame
-		o = model.Outcome{Verdict: model.Release}
-	case shared && o.Verdict == model.Fail: // next time each runs alone, which shows whose fault it was
-		o.Verdict, o.Delay = model.Retry, 0
-	case o.Verdict == model.Retry && !hasDelay:
-		w.backOff(h, a.job.Info.Attempt, &o)
+	a.result.Store(&result)
+	return nil
+}
+
+func (a *attempt) setProgress(ctx context.Context, progress string) error {
+	if a.over() {
+		return ErrLeaseLost
 	}
-	o.Attempt = a.job.Attempt
-	w.logFailure(a, o)
+	return a.call.batch.SetProgress(ctx, a.job.Attempt, progress)
+}
+
+func (a *attempt) completion() model.Outcome {
+	o := model.Outcome{Attempt: a.job.Attempt, Verdict: model.Complete}
+	if result := a.result.Load(); result != nil {
+		o.Result = *result
+	}
 	return o
-}
-
-// verdictOf reads a handler's error, given why its context ended, if it did.
-func verdictOf(err, cause error) model.Verdict {
-	_, snoozed := errors.AsType[snooze](err)
-	_, permanent := errors.AsType[*backoff.PermanentError](err)
-	_, panicked := errors.AsType[*crash.Error](err)
-	interrupted := errors.Is(cause, ErrShutdown) || errors.Is(cause, ErrLeaseLost)
-	switch {
-	case err == nil:
-		return model.Complete
-	case snoozed:
-		return model.Snooze
-	case errors.Is(err, errNotBegun), errors.Is(err, engine.ErrNoAttemptUsed),
-		interrupted && (errors.Is(err, context.Canceled) || errors.Is(err, cause)):
-		return model.Release
-	case permanent:
-		return model.Fail
-	case interrupted && !panicked:
-		return model.Release
-	}
-	return model.Retry
-}
-
-// classify adds to the verdict what else the error says.
-func classify(err, cause error) (o model.Outcome, hasDelay bool) {
-	o.Verdict = verdictOf(err, cause)
-	if s, ok := errors.AsType[snooze](err); ok {
-		o.Delay = min(max(time.Duration(s), minSnooze), maxDelay)
-	} else if after, ok := errors.AsType[*retryAfter](err); ok {
-		o.Delay, hasDelay = min(max(after.delay, 0), maxDelay), true
-	}
-	if errors.Is(cause, ErrCancelled) && errors.Is(err, context.Canceled) {
-		err = cause
-	}
-	// A job that is given back again and again must show why, so that error is stored too.
-	if o.Verdict == model.Retry || o.Verdict == model.Fail || errors.Is(err, engine.ErrNoAttemptUsed) {
-		o.Failure = model.NewFailure(err)
-	}
-	return o, hasDelay
-}
-
-// NextState tells [Middleware] where err, from an attempt on job under ctx, leads:
-// to [StateScheduled] for a snooze, even of a job that has failed before, to
-// [StateReady] for an attempt that is given back, or else to the state of that
-// name. It cannot foresee a [backoff.Stop].
-func NextState(ctx context.Context, job *Info, err error) State {
-	cause := context.Cause(ctx)
-	return verdictOf(err, cause).NextState(job, errors.Is(cause, ErrCancelled))
-}
-
-// backOff sets the delay of a retry, or fails the job if the policy says to stop.
-func (w *worker) backOff(h *handler, attempt int, o *model.Outcome) {
-	policy := h.backoff
-	if policy == nil {
-		policy = w.backoff
-	}
-	if broke := crash.Isolate(func() error { o.Delay = nthDelay(policy, attempt); return nil }); broke != nil {
-		o.Delay = nthDelay(nil, attempt)
-		both := model.NewFailure(fmt.Errorf("%.2048s; then the backoff failed: %w", o.Failure.Message, broke))
-		o.Failure = &model.Failure{Message: both.Message, Stack: cmp.Or(o.Failure.Stack, both.Stack)}
-	}
-	if o.Delay == backoff.Stop {
-		o.Verdict = model.Fail
-	}
-}
-
-func (w *worker) logFailure(a *attempt, o model.Outcome) {
-	if o.Failure == nil {
-		return
-	}
-	ctx, job := a.batch.Ctx, &a.job.Info
-	level, message := slog.LevelWarn, "queue: attempt failed"
-	switch o.Verdict.NextState(job, errors.Is(context.Cause(ctx), ErrCancelled)) {
-	case StateCancelled:
-		level, message = slog.LevelInfo, "queue: job cancelled"
-	case StateFailed:
-		level, message = slog.LevelError, "queue: job failed for good"
-	case StateReady:
-		message = "queue: attempt given back"
-	}
-	w.log.Log(ctx, level, message, "job", job.ID, "kind", job.Kind, "queue", job.Queue, "attempt", job.Attempt, "error", o.Failure.Message)
 }

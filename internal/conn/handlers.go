@@ -177,6 +177,23 @@ func (r *Reserve) requestRefill() {
 	}
 }
 
+// Acquire waits, until ctx ends, for a connection that a running handler needs for a moment.
+// The caller must release it.
+func (r *Reserve) Acquire(ctx context.Context) (*HandlerConn, error) {
+	for {
+		pooled, err := r.conns.acquire(ctx, r.conns.handlers)
+		if err == nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.inUse++
+			return &HandlerConn{pooled: pooled, conn: pooled.Conn(), NeedsOverrides: r.conns.NeedsOverrides(), onRelease: r.released}, nil
+		}
+		if ctx.Err() != nil || !sleep(ctx, r.opening.Failed(err)) {
+			return nil, err
+		}
+	}
+}
+
 // Exhausted reports whether no connection is ready and none can be expected soon.
 func (r *Reserve) Exhausted() bool {
 	r.mu.Lock()

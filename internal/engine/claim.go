@@ -20,36 +20,22 @@ type claimer struct {
 	runner     runner
 	reconciler reconciler
 
-	// all claims every kind. While transactional handlers have no connection to run on,
-	// plain claims the other kinds. It is nil unless the pool has both sorts.
-	all, plain *source
-	ready      []*conn.HandlerConn // taken from the reserve for the current round
-	claimed    []*Batch            // in the current round
-	idleCheck  bool                // every queue is being read from its head, and no job has turned up yet
+	sources      []*source
+	withoutConn  *source // stands in while transactional handlers have no connection; may be nil
+	noLinger     bool    // take the jobs of batch handlers as soon as they are due
+	idleCheck    bool    // every queue is being read from its head, and no job has turned up yet
+	turnsResetAt time.Time
+
+	ready   []*conn.HandlerConn // taken from the reserve for the current round
+	claimed []*Batch            // and not yet started
 
 	headScans errgroup.Group
 }
 
-// source is a set of kinds to claim. Its cursors step over the jobs of other kinds, so
-// each source needs a planner of its own.
-type source struct {
-	*pace.Planner
-	kinds, txKinds []string
-	headScan       chan *pace.HeadScan // gives the result of the scan that is running; nil if none is
-}
-
 func newClaimer(rt *runtime) *claimer {
 	c := &claimer{runtime: rt, failures: conn.NewFailureLog("claim jobs", rt.Log), runner: runner{work: rt.Work}}
-	c.all = &source{Planner: pace.NewPlanner(rt.Lease.Queues, rt.Poll), kinds: rt.Lease.Kinds, txKinds: rt.TxKinds}
-	if plain := slices.DeleteFunc(slices.Clone(rt.Lease.Kinds), c.needsConn); len(plain) > 0 && len(rt.TxKinds) > 0 {
-		c.plain = &source{Planner: pace.NewPlanner(rt.Lease.Queues, rt.Poll), kinds: plain}
-	}
+	c.sources, c.withoutConn = newSources(rt.Settings)
 	return c
-}
-
-func (c *claimer) needsConn(kind string) bool {
-	_, found := slices.BinarySearch(c.TxKinds, kind)
-	return found
 }
 
 // run claims until stop ends or, once mayStop is true, until no job is running or due.
@@ -65,7 +51,9 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 		}
 		if !c.idleCheck && mayStop() && c.idle() {
 			c.idleCheck = true
-			c.all.Restart()
+			for _, src := range c.sources {
+				src.Restart()
+			}
 		}
 
 		pause, err := time.Duration(0), c.reconciler.reconcile(ctx, c.runtime, lease)
@@ -80,7 +68,7 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 			continue
 		}
 		c.failures.Succeeded()
-		if c.idleCheck && c.all.AllEmpty() {
+		if c.idleCheck && !slices.ContainsFunc(c.sources, func(src *source) bool { return !src.AllEmpty() }) {
 			return
 		}
 		wait(stop, pause, c.inbox.arrived)
@@ -89,39 +77,54 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 
 // round makes the claims that are due. If there are none, it returns how long to wait.
 func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err error) {
-	wakeups, now := c.inbox.take(), time.Now()
-	c.all.Wake(wakeups, now)
-	if c.plain != nil {
-		c.plain.Wake(wakeups, now)
-	}
+	c.applyWakeups()
 	if c.recorder.backlogged() {
 		return c.Poll, nil
 	}
 	defer c.startClaimed()
-	if len(c.TxKinds) == 0 {
-		return c.claimFrom(ctx, stop, c.all)
-	}
 
-	pause = min(c.Poll, 50*time.Millisecond) // if a connection is on its way, it may prove slow
-	if c.ready = c.reserve.Take(); len(c.ready) > 0 {
-		taken := len(c.ready)
-		pause, err = c.claimFrom(ctx, stop, c.all)
-		c.reserve.PutBack(c.ready, taken-len(c.ready))
+	// A job is claimed only when its handler can begin, so connections are taken first.
+	pause, c.ready = c.Poll, c.reserve.Take()
+	taken := len(c.ready)
+	for i := 0; i < len(c.sources) && err == nil; i++ {
+		next := 50 * time.Millisecond // a connection that is on its way may prove slow
+		if src := c.sources[i]; len(src.txKinds) == 0 || len(c.ready) > 0 {
+			next, err = c.claimFrom(ctx, stop, src)
+		}
+		pause = min(pause, next)
 	}
-	if err != nil || !c.reserve.Exhausted() {
+	c.reserve.PutBack(c.ready, taken-len(c.ready))
+	if err != nil || len(c.TxKinds) == 0 || !c.reserve.Exhausted() {
 		return pause, err
 	}
+
 	c.lease.reportShortage()
-	if c.plain == nil {
+	if c.withoutConn == nil {
 		return pause, nil
 	}
-	c.startClaimed()
-	plainPause, err := c.claimFrom(ctx, stop, c.plain)
-	return min(pause, plainPause), err
+	next, err := c.claimFrom(ctx, stop, c.withoutConn)
+	return min(pause, next), err
+}
+
+func (c *claimer) applyWakeups() {
+	wakeups, now := c.inbox.take(), time.Now()
+	for _, src := range c.sources {
+		src.Wake(wakeups, now)
+	}
+	if c.withoutConn != nil {
+		c.withoutConn.Wake(wakeups, now)
+	}
+	if len(c.sources) > 1 {
+		reset := len(wakeups.Notified) > 0 || wakeups.Everywhere || now.Sub(c.turnsResetAt) > c.Poll
+		if takeTurns(c.sources, reset); reset {
+			c.turnsResetAt = now
+		}
+	}
 }
 
 func (c *claimer) startClaimed() {
 	c.runner.start(c.claimed)
+	clear(c.claimed)
 	c.claimed = c.claimed[:0]
 }
 
@@ -129,11 +132,7 @@ func (c *claimer) startClaimed() {
 // limits or groups.
 func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.Duration, err error) {
 	c.scanHead(stop, src)
-	free := c.inFlight.freeWorkers
-	if len(src.txKinds) == len(src.kinds) && len(src.kinds) > 0 {
-		free = func(queue string) int { return min(c.inFlight.freeWorkers(queue), len(c.ready)) }
-	}
-	plan := src.Plan(time.Now(), free, c.inFlight.count() > 0)
+	plan := src.Plan(time.Now(), c.capacity(src), c.inFlight.count() > 0)
 	if plan.Empty() {
 		return plan.Wait, nil
 	}
@@ -144,7 +143,6 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 		}
 	}
 	for _, request := range plan.Fair {
-		c.startClaimed() // jobs do not wait for the next statement
 		claim, err := c.claim(ctx, src, func(ctx context.Context, db conn.Querier, who model.Claimer) (model.Claim, error) {
 			return c.Schema.ClaimFair(ctx, db, who, request)
 		})
@@ -156,13 +154,12 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 			return 0, err
 		default:
 			src.ApplyFairClaim(request, &claim, time.Now())
-			c.recorder.setUrgent(src.HeldBack())
+			c.recorder.setUrgent(c.heldBack())
 		}
 	}
 	if len(plan.Plain) == 0 || plan.PlainFirst {
 		return 0, nil
 	}
-	c.startClaimed()
 	return 0, c.claimPlain(ctx, src, plan)
 }
 
@@ -176,11 +173,40 @@ func (c *claimer) claimPlain(ctx context.Context, src *source, plan pace.Plan) e
 	return err
 }
 
-// claim runs one statement, and makes a batch of each job that it returns.
+// capacity returns the function that tells a planner how many calls a queue can start.
+func (c *claimer) capacity(src *source) func(queue string) int {
+	conns := len(c.ready)
+	return func(queue string) int {
+		free := c.inFlight.freeWorkers(queue)
+		if len(src.txKinds) == 0 || len(src.txKinds) < len(src.kinds) {
+			return free
+		}
+		if free = min(free, conns); src.batch != nil && free > 0 {
+			conns-- // each queue's batch takes one
+		}
+		return free
+	}
+}
+
+// heldBack lists the queues whose limits leave some source short of jobs.
+func (c *claimer) heldBack() (queues []string) {
+	for _, src := range c.sources {
+		queues = append(queues, src.HeldBack()...)
+	}
+	return queues
+}
+
+// claim runs one statement, and makes batches of the jobs that it returns.
 func (c *claimer) claim(ctx context.Context, src *source, statement func(context.Context, conn.Querier, model.Claimer) (model.Claim, error)) (claim model.Claim, err error) {
+	c.startClaimed() // those of the round's earlier statements need not wait for this one
 	who := model.Claimer{
 		Lease: c.reconciler.lease, Epoch: c.reconciler.epoch, Kinds: src.kinds, TxKinds: src.txKinds,
 		Connections: len(c.ready), Horizon: 2 * c.Poll,
+	}
+	if src.batch != nil {
+		if who.TxKinds, who.Linger = nil, new(src.batch.Linger); c.noLinger {
+			*who.Linger = 0
+		}
 	}
 	err = c.conns.Do(ctx, c.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
 		claim, err = statement(ctx, db, who)
@@ -189,47 +215,29 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	if err != nil || len(claim.Jobs) == 0 {
 		return claim, err
 	}
-	c.idleCheck = false
-	handlers, first := context.WithoutCancel(ctx), len(c.claimed)
-	for i, job := range claim.Jobs {
-		b := c.newBatch(handlers, claim.Jobs[i:i+1:i+1])
-		if c.needsConn(job.Info.Kind) {
+	c.idleCheck, src.priority = false, claim.Jobs[len(claim.Jobs)-1].Info.Priority
+
+	handlers := context.WithoutCancel(ctx)
+	add := func(jobs []*model.Claimed) {
+		b := c.newBatch(handlers, jobs)
+		if c.needsConn(jobs[0].Info.Kind) {
 			b.conn, c.ready = c.ready[0], c.ready[1:]
 		}
 		c.claimed = append(c.claimed, b)
 	}
-	c.inFlight.add(c.claimed[first:], who.Lease)
-	return claim, nil
-}
-
-// scanHead takes in the result of the source's last scan from the head of a queue, and
-// starts the next one if it is due.
-func (c *claimer) scanHead(ctx context.Context, src *source) {
-	if src.headScan != nil {
-		select {
-		case scan := <-src.headScan:
-			src.ApplyHeadScan(scan, time.Now())
-			src.headScan = nil
-		default:
-			return
+	if src.batch == nil {
+		for i := range claim.Jobs {
+			add(claim.Jobs[i : i+1 : i+1])
+		}
+	} else {
+		byQueue := map[string][]*model.Claimed{}
+		for _, job := range slices.SortedFunc(slices.Values(claim.Jobs), model.CompareClaimed) {
+			byQueue[job.Info.Queue] = append(byQueue[job.Info.Queue], job)
+		}
+		for _, jobs := range byQueue {
+			add(jobs)
 		}
 	}
-	scan := src.NextHeadScan(time.Now())
-	if scan == nil {
-		return
-	}
-	result := make(chan *pace.HeadScan, 1)
-	src.headScan = result
-	c.headScans.Go(func() error {
-		// A failure shows in the claims too. Here it only means that nothing was found.
-		_ = c.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
-			began := time.Now()
-			scan.Found, err = c.Schema.FindBehind(ctx, db, scan.Queue, src.kinds, scan.Behind)
-			scan.Cost = time.Since(began)
-			return err
-		})
-		result <- scan
-		c.inbox.arrived.raise()
-		return nil
-	})
+	c.inFlight.add(c.claimed, who.Lease)
+	return claim, nil
 }

@@ -30,20 +30,30 @@ var (
 	ErrShutdown  = errors.New("queue: the pool is shutting down")
 	ErrLeaseLost = errors.New("queue: the pool lost its lease")
 	ErrCancelled = errors.New("queue: the job was cancelled")
+	ErrSuspended = errors.New("queue: the job is suspended")
 )
 
 // Settings configures a pool or a pull.
 type Settings struct {
-	Schema    store.Schema
-	Lease     model.LeaseSpec
-	TxKinds   []string // those of Lease.Kinds whose handlers run in a transaction, sorted
-	Schedules map[string]model.Schedule
-	Poll      time.Duration
-	Grace     time.Duration   // how long a handler has to return once its context has ended
-	Listen    *pgx.ConnConfig // where to listen, if not at the application's address
-	Log       *slog.Logger
+	Schema        store.Schema
+	Lease         model.LeaseSpec
+	TxKinds       []string // those of Lease.Kinds whose handlers run in a transaction, sorted
+	Batches       []BatchKinds
+	Subscriptions []model.Subscription
+	Schedules     map[string]model.Schedule
+	Poll          time.Duration
+	Grace         time.Duration   // how long a handler has to return once its context has ended
+	Listen        *pgx.ConnConfig // where to listen, if not at the application's address
+	Log           *slog.Logger
 	// Work runs a batch. However the handler ends, it must call [Batch.End].
 	Work func(*Batch)
+}
+
+// BatchKinds is the kinds of one batch handler.
+type BatchKinds struct {
+	Kinds  []string
+	Size   int
+	Linger time.Duration
 }
 
 // upkeepInterval is the time between heartbeats, and between rounds of upkeep. Those also
@@ -59,6 +69,9 @@ type runtime struct {
 	lease    *lease
 	inFlight *inFlight
 	recorder *recorder
+	steps    *stepWriter
+	// suspended is raised when a job has been blocked until a time that upkeep may not know of.
+	suspended signal
 }
 
 // doFunc runs a call on a connection, within a timeout.
@@ -70,8 +83,8 @@ func newRuntime(app *pgxpool.Pool, s *Settings) (*runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	rt := &runtime{Settings: s, conns: conns, reserve: conns.NewReserve(), inbox: newInbox(s.Lease.Queues)}
-	rt.lease, rt.inFlight, rt.recorder = newLease(rt), newInFlight(rt), newRecorder(rt)
+	rt := &runtime{Settings: s, conns: conns, reserve: conns.NewReserve(), inbox: newInbox(s.Lease.Queues), suspended: newSignal()}
+	rt.lease, rt.inFlight, rt.recorder, rt.steps = newLease(rt), newInFlight(rt), newRecorder(rt), &stepWriter{rt: rt}
 	return rt, nil
 }
 

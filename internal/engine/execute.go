@@ -1,11 +1,9 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
@@ -13,7 +11,6 @@ import (
 
 	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
-	"github.com/queue/queue/internal/store"
 )
 
 // ErrNoAttemptUsed marks a failure that is not the job's doing and that left no effect.
@@ -29,13 +26,13 @@ type Batch struct {
 
 	rt     *runtime
 	cancel context.CancelCauseFunc
+	conn   *conn.HandlerConn // nil unless the handler is transactional; set before it begins
 
-	mu        sync.Mutex        // guards the rest
-	conn      *conn.HandlerConn // nil unless the handler is transactional
-	tx        *conn.HandlerTx   // while the handler has one
-	deadline  time.Time         // of its timeout; zero until it begins
-	committed map[int64]bool    // the jobs that its transaction has completed
-	txInDoubt bool              // the server may still hold that transaction open
+	mu        sync.Mutex     // guards the rest
+	open      []*transaction // the handler's own, or those of its steps
+	deadline  time.Time      // of its timeout; zero until it begins
+	committed map[int64]bool // the jobs that its transaction has completed
+	txInDoubt bool           // the server may still hold one of its transactions open
 	ended     bool
 }
 
@@ -67,13 +64,18 @@ func (b *Batch) End(outcomes []model.Outcome) {
 	b.mu.Lock()
 	again := b.ended
 	b.ended = true
-	committed, txInDoubt, handlerConn := b.committed, b.txInDoubt, b.conn
+	for _, t := range b.open { // the handler was abandoned, or left a step running
+		t.tx.Revoke()
+		t.conn.Discard()
+		b.txInDoubt = true
+	}
+	committed, txInDoubt := b.committed, b.txInDoubt
 	b.mu.Unlock()
 	if again {
 		return
 	}
-	if handlerConn != nil && !b.rt.Lease.Pull { // a pull goes on using its connection
-		handlerConn.Release()
+	if b.conn != nil && !b.rt.Lease.Pull { // a pull goes on using its connection
+		b.conn.Release()
 	}
 	b.rt.recorder.add(b.Jobs, outcomes, committed, txInDoubt)
 	b.rt.inFlight.remove(b)
@@ -100,12 +102,8 @@ func (b *Batch) abandon() bool {
 		b.mu.Unlock()
 		return false
 	}
-	if b.tx != nil {
-		b.tx.Revoke()
-	}
 	if b.conn != nil {
 		b.conn.Discard()
-		b.txInDoubt = true
 	}
 	b.mu.Unlock()
 	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
@@ -115,94 +113,21 @@ func (b *Batch) abandon() bool {
 	return true
 }
 
-// SetProgress stores a job's progress now. It waits for anyone who has the job locked
-// and, for as long as the batch may run, for an outage to pass.
-func (b *Batch) SetProgress(ctx context.Context, attempt model.Attempt, progress string) error {
-	for !b.Ended() {
-		var owned bool
-		err := b.rt.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
-			owned, err = b.rt.Schema.SetProgress(ctx, db, attempt, progress)
-			return err
+// Transact calls fn in a transaction on the batch's connection, and commits that together with
+// the completions that fn returns. If fn fails, or any of those jobs has been lost, nothing commits.
+func (b *Batch) Transact(ctx context.Context, fn func(pgx.Tx) ([]model.Outcome, error)) error {
+	var completions []model.Outcome
+	err := b.transact(ctx, b.conn,
+		func(tx pgx.Tx) (err error) { completions, err = fn(tx); return err },
+		func(ctx context.Context) error {
+			if len(completions) == 0 {
+				return nil // so the transaction is rolled back
+			}
+			// If the reply is lost, the failure that we then record finds the job done, and changes nothing.
+			return b.rt.Schema.CommitAttempt(ctx, b.conn.Conn(), completions, b.conn.NeedsOverrides)
 		})
-		if err == nil && !owned {
-			break
-		}
-		again := conn.IsLockTimeout(err) || conn.IsAboutSession(err) && b.Ctx.Err() == nil
-		if !again || !wait(ctx, 200*time.Millisecond, nil) {
-			return err
-		}
-	}
-	return ErrLeaseLost
-}
-
-// Transact calls fn in a transaction, and commits that together with the completions
-// that fn returns. If fn fails, or any of those jobs has been lost, nothing commits.
-func (b *Batch) Transact(ctx context.Context, fn func(pgx.Tx) ([]model.Outcome, error)) (err error) {
-	tx, err := b.beginTx(ctx)
 	if err != nil {
-		wait(ctx, b.rt.reserve.Failures().Failed(err), nil) // or the job would come straight back
-		return fmt.Errorf("%w: %w", ErrNoAttemptUsed, err)
-	}
-	b.rt.reserve.Failures().Succeeded()
-	defer func() { b.endTx(ctx, tx, err) }() // after a panic too
-
-	completions, err := fn(tx)
-	tx.Revoke()
-	if err := cmp.Or(err, tx.Err()); err != nil {
 		return err
-	}
-	if !b.conn.Usable() {
-		return errors.New("the handler returned nil, but its connection had been closed")
-	}
-	switch b.conn.Conn().PgConn().TxStatus() {
-	case 'E':
-		return errors.New("the handler returned nil, but a statement in its transaction had failed")
-	case 'I':
-		return errors.New("the handler ended its transaction with SQL of its own; return nil to commit, or an error to roll back")
-	}
-	return b.commit(ctx, completions)
-}
-
-// ownStatement gives one of the library's statements a deadline of its own. A handler that
-// returns nil just as it is cancelled has still done its work, which should commit.
-func (b *Batch) ownStatement(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), b.rt.conns.LongTimeout())
-}
-
-func (b *Batch) beginTx(ctx context.Context) (*conn.HandlerTx, error) {
-	if b.Ended() || !b.conn.Usable() {
-		return nil, errors.New("its connection is closed")
-	}
-	// The transaction may sit idle until the handler would have been abandoned and rescued.
-	extra := b.rt.Grace + b.rt.Lease.Duration
-	idle := min(max(time.Until(b.deadline), 0), math.MaxInt64-extra) + extra
-	ctx, cancel := b.ownStatement(ctx)
-	defer cancel()
-	tx, err := b.rt.Schema.BeginAttempt(ctx, b.conn.Conn(), b.Jobs[0].Attempt, idle)
-	if err != nil {
-		b.conn.DiscardBroken()
-		return nil, err
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.tx = conn.NewHandlerTx(tx)
-	return b.tx, nil
-}
-
-func (b *Batch) commit(ctx context.Context, completions []model.Outcome) error {
-	ctx, cancel := b.ownStatement(ctx)
-	defer cancel()
-	// If the reply is lost, the failure that we then record finds the job done, and changes nothing.
-	err := b.rt.Schema.CommitAttempt(ctx, b.conn.Conn(), completions, b.conn.NeedsOverrides)
-	switch {
-	case store.IsLeaseLost(err):
-		return ErrLeaseLost
-	case errors.Is(err, context.DeadlineExceeded): // most likely someone's open transaction has the job locked
-		return fmt.Errorf("%w: %w", ErrNoAttemptUsed, err)
-	case conn.SQLState(err) == "42501":
-		return fmt.Errorf("commit the job's transaction: %w (a handler that sets a role must set it back before it returns)", err)
-	case err != nil:
-		return fmt.Errorf("commit the job's transaction: %w", err)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -211,22 +136,4 @@ func (b *Batch) commit(ctx context.Context, completions []model.Outcome) error {
 		b.committed[o.Attempt.JobID] = true
 	}
 	return nil
-}
-
-// endTx rolls back whatever has not committed. It closes a connection that the handler could
-// still reach, or whose server has turned out to be read-only.
-func (b *Batch) endTx(ctx context.Context, tx *conn.HandlerTx, err error) {
-	ctx, cancel := b.ownStatement(ctx)
-	defer cancel()
-	switch reusable := tx.Revoke(); {
-	case conn.SQLState(err) == "25006":
-		b.conn.DiscardBroken()
-	case reusable:
-		b.conn.Rollback(ctx)
-	default:
-		b.conn.Discard()
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.tx, b.txInDoubt = nil, !b.conn.Usable()
 }

@@ -41,7 +41,8 @@ func NewPool(app *pgxpool.Pool, s *Settings) (*Pool, error) {
 // Run works jobs until ctx ends or, with untilIdle, until it can start no more. Then it drains.
 func (p *Pool) Run(ctx context.Context, untilIdle bool) error {
 	defer p.conns.Close()
-	if err := p.awaitSchema(ctx); err != nil || ctx.Err() != nil {
+	p.claimer.noLinger = untilIdle
+	if err := p.prepare(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
 
@@ -87,12 +88,18 @@ func (p *Pool) Run(ctx context.Context, untilIdle bool) error {
 	return err
 }
 
-// awaitSchema waits for the database, or for ctx to end, and checks the schema's version.
-// It returns only errors that waiting cannot mend.
-func (p *Pool) awaitSchema(ctx context.Context) error {
+// prepare waits for the database, or for ctx to end. It checks the schema's version, and stores
+// the pool's subscriptions. It returns only errors that waiting cannot mend.
+func (p *Pool) prepare(ctx context.Context) error {
 	failures := conn.NewFailureLog("reach the database", p.Log)
 	for {
-		err := p.conns.Do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error { return p.Schema.Check(ctx, db) })
+		err := p.conns.Do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error {
+			err := p.Schema.Check(ctx, db)
+			for i := 0; i < len(p.Subscriptions) && err == nil; i++ {
+				err = p.Schema.Subscribe(ctx, db, p.Subscriptions[i])
+			}
+			return err
+		})
 		switch {
 		case err == nil:
 			failures.Succeeded()

@@ -218,6 +218,9 @@ func (r *recorder) forgetStored() {
 	r.pending = slices.DeleteFunc(r.pending, func(p *pending) bool {
 		if p.stored {
 			r.bytes -= p.size
+			if p.Verdict == model.Suspend && p.Delay < 2*r.rt.upkeepInterval() {
+				r.rt.suspended.raise()
+			}
 			stored.Add(p.queue, countIf(p.Verdict == model.Complete), countIf(p.Verdict == model.Retry || p.Verdict == model.Fail))
 		}
 		return p.stored

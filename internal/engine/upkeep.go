@@ -36,7 +36,7 @@ func newUpkeep(rt *runtime) *upkeep {
 
 // run does a round at least each second, until stop ends. Statements use ctx.
 func (u *upkeep) run(ctx, stop context.Context) {
-	for pause := time.Duration(0); wait(stop, pause, nil); {
+	for pause := time.Duration(0); wait(stop, pause, u.suspended); {
 		lease, live := u.lease.current()
 		if !live {
 			pause = 20 * time.Millisecond
@@ -80,8 +80,12 @@ func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) 
 	if !delayed && !found.Overdue && u.caughtUp.CompareAndSwap(false, true) {
 		u.inbox.notify("")
 	}
+	pause := u.upkeepInterval()
 	if next := found.Schedules.Next; !next.IsZero() {
-		return min(u.upkeepInterval(), next.Sub(found.Now)-time.Since(answered)), nil
+		pause = min(pause, next.Sub(found.Now)-time.Since(answered))
 	}
-	return u.upkeepInterval(), nil
+	if !found.NextWake.IsZero() { // sleeps that end close together share a round
+		pause = min(pause, max(found.NextWake.Sub(found.Now)-time.Since(answered), 20*time.Millisecond))
+	}
+	return pause, nil
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -22,8 +23,15 @@ func (a Attempt) Owner() int64 { return a.JobID ^ a.Token }
 
 // Claimed is a job as a claim returns it.
 type Claimed struct {
-	Attempt Attempt
-	Info    Info
+	Attempt  Attempt
+	Info     Info
+	MaxBatch int  // the largest batch that it may be part of, or 0 for any
+	HasSteps bool // an earlier attempt stored a step
+}
+
+// CompareClaimed orders jobs as a queue does: by priority, and then by when they fell due.
+func CompareClaimed(a, b *Claimed) int {
+	return cmp.Or(cmp.Compare(b.Info.Priority, a.Info.Priority), a.Info.RunAt.Compare(b.Info.RunAt), cmp.Compare(a.Info.ID, b.Info.ID))
 }
 
 // Position is a place among the due jobs of one priority of a queue, which are ordered
@@ -50,7 +58,9 @@ type Claimer struct {
 	// Connections jobs of them.
 	TxKinds     []string
 	Connections int
-	Horizon     time.Duration // how far ahead to look for Claim.Next
+	// Linger is not nil if the jobs of each queue are for one call of a batch handler.
+	Linger  *time.Duration
+	Horizon time.Duration // how far ahead to look for Claim.Next
 }
 
 // Claim is the answer to a claim.
@@ -62,6 +72,7 @@ type Claim struct {
 	// connections. Few jobs then do not mean an empty queue.
 	Truncated bool          `json:"truncated"`
 	Paused    []string      `json:"paused"`    // queues that it did not read
+	Lingering []string      `json:"lingering"` // queues that it left, to let a batch fill
 	Fair      []string      `json:"fair"`      // queues that have limits or groups, and so need a fair claim
 	Positions []Position    `json:"positions"` // from a fair claim: where the ungrouped jobs begin
 	Scan      time.Duration `json:"scan"`      // how long finding the jobs took

@@ -11,6 +11,8 @@ import (
 type Failure struct {
 	Message string `json:"message"`
 	Stack   string `json:"stack,omitzero"`
+	// MaxBatch, if not 0, limits the size of the batches that the job is part of from now on.
+	MaxBatch int `json:"max_batch,omitzero"`
 }
 
 // NewFailure describes an error in text that can be stored.

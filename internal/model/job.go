@@ -5,6 +5,7 @@ package model
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -20,6 +21,7 @@ const (
 	StateReady     State = "ready"     // due, and waiting for a worker
 	StateScheduled State = "scheduled" // not yet due
 	StateRetrying  State = "retrying"  // waiting out its backoff
+	StateBlocked   State = "blocked"   // waiting for other jobs, a signal or the end of a sleep
 	StateRunning   State = "running"
 	StateCompleted State = "completed"
 	StateFailed    State = "failed"    // for good; kept until retried or deleted
@@ -28,7 +30,7 @@ const (
 
 // States returns every state, in the order of a job's life.
 func States() []State {
-	return []State{StateScheduled, StateReady, StateRunning, StateRetrying, StateCompleted, StateFailed, StateCancelled}
+	return []State{StateBlocked, StateScheduled, StateReady, StateRunning, StateRetrying, StateCompleted, StateFailed, StateCancelled}
 }
 
 // Finished reports whether s is completed, failed or cancelled.
@@ -68,11 +70,24 @@ type Info struct {
 	Tick     time.Time `json:"tick,omitzero"`
 	// AlertFor is the id of the job whose failure led to this one. See queue.SetAlert.
 	AlertFor int64 `json:"alert_for,omitzero"`
+	// FollowUpFor is the id of the job that gave this one to queue.OnFailure, and has failed or expired.
+	FollowUpFor int64 `json:"follow_up_for,omitzero"`
+	// Dependencies counts the jobs that it waits for or, once it has been released, waited for.
+	Dependencies Dependencies `json:"dependencies,omitzero"`
+	Tags         []string     `json:"tags,omitzero"`
 
 	Metadata   map[string]string `json:"metadata,omitzero"`
 	RawPayload json.RawMessage   `json:"payload"`
 	Progress   json.RawMessage   `json:"progress,omitzero"`
 	Result     json.RawMessage   `json:"result,omitzero"`
+}
+
+// Dependencies counts a job's dependencies, and how those that have ended did so.
+type Dependencies struct {
+	Total     int `json:"total"`
+	Completed int `json:"completed"`
+	Failed    int `json:"failed"`
+	Cancelled int `json:"cancelled"`
 }
 
 // AttemptError is why one attempt failed. Message is cut at 4 KiB, and Stack,
@@ -113,11 +128,20 @@ func decode(what string, data []byte, into any) error {
 // on to the jobs that an alert's handler inserts.
 const AlertKey = "queue.alert_for"
 
-// AlertFor reads [Info.AlertFor] from a job's metadata.
-func AlertFor(metadata map[string]string) int64 {
-	id, _ := strconv.ParseInt(metadata[AlertKey], 10, 64) // 0 if it is absent
-	return id
+// FollowUpKey is the metadata that holds [Info.FollowUpFor]. It does not pass on.
+const FollowUpKey = "queue.follow_up_for"
+
+// ReadMetadata sets the fields of a job that are stored in its metadata.
+func ReadMetadata(job *Info) {
+	job.AlertFor, _ = strconv.ParseInt(job.Metadata[AlertKey], 10, 64) // 0 if it is absent
+	job.FollowUpFor, _ = strconv.ParseInt(job.Metadata[FollowUpKey], 10, 64)
 }
+
+// The errors that a routine can report without raising one.
+var (
+	ErrNotFound   = errors.New("not found")
+	ErrWrongState = errors.New("wrong state")
+)
 
 // Inserted says what became of an insert.
 type Inserted struct {

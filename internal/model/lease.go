@@ -48,8 +48,9 @@ type Heartbeat struct {
 type Upkeep struct {
 	Now       time.Time `json:"now"`
 	Rescued   int       `json:"rescued"`
-	More      bool      `json:"more"`    // a step reached its bound
-	Overdue   bool      `json:"overdue"` // jobs of this pool's queues are under an expired lease, and not yet rescued
+	More      bool      `json:"more"`      // a step reached its bound
+	Overdue   bool      `json:"overdue"`   // jobs of this pool's queues are under an expired lease, and not yet rescued
+	NextWake  time.Time `json:"next_wake"` // when the next sleep or wait for a signal ends
 	Schedules struct {
 		Adopt []string   `json:"adopt"`
 		Due   []Schedule `json:"due"`

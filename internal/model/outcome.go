@@ -14,6 +14,7 @@ const (
 	Fail     Verdict = "fail"    // it failed, and must not run again
 	Snooze   Verdict = "snooze"  // run it again later, with the attempt given back
 	Release  Verdict = "release" // it was interrupted, so the attempt is given back
+	Suspend  Verdict = "suspend" // give it back, and block the job until a step's wait is over
 )
 
 // NextState foretells the state that _apply_outcomes gives a job for this verdict. A
@@ -26,6 +27,8 @@ func (v Verdict) NextState(job *Info, cancelled bool) State {
 		return StateCancelled
 	case v == Snooze:
 		return StateScheduled
+	case v == Suspend:
+		return StateBlocked
 	case v == Release:
 		return StateReady
 	case v == Fail || job.Attempt >= job.MaxAttempts:
@@ -38,9 +41,10 @@ func (v Verdict) NextState(job *Info, cancelled bool) State {
 type Outcome struct {
 	Attempt Attempt
 	Verdict Verdict
-	Delay   time.Duration // for Retry and Snooze
+	Delay   time.Duration // for Retry and Snooze; for Suspend, the most that the wait can last
 	Failure *Failure
 	Result  string // JSON, for Complete
+	Step    string // the name of the wait, for Suspend
 }
 
 // Size is how many bytes of text the outcome holds.

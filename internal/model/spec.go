@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"strconv"
 	"time"
 )
@@ -39,7 +40,42 @@ type Spec struct {
 	Key         string    `json:"key,omitzero"`    // from HashKey
 	Period      int64     `json:"period,omitzero"` // of a KeyWindow
 	MaxWait     int64     `json:"max_wait,omitzero"`
+	Extras
 }
+
+// Extras is what few jobs have. It is stored in side tables, so that the others pay nothing for it.
+type Extras struct {
+	Tags []string `json:"tags,omitzero"`
+	// After and AfterEnd are nil if the option was not given, and empty if it was given no ids.
+	After     []int64    `json:"after,omitzero"`
+	AfterEnd  []int64    `json:"after_end,omitzero"`
+	Before    *int64     `json:"before,omitzero"`
+	OnFailure *StoredJob `json:"on_failure,omitzero"`
+}
+
+// HasDependencies reports whether the job waits for others, or another waits for it.
+func (e *Extras) HasDependencies() bool {
+	return e.After != nil || e.AfterEnd != nil || e.Before != nil
+}
+
+// Any reports whether there are any extras.
+func (e *Extras) Any() bool { return e.Tags != nil || e.OnFailure != nil || e.HasDependencies() }
+
+// StoredJob is a job that is kept to be inserted later.
+type StoredJob struct {
+	Spec    *Spec  `json:"spec"`
+	Payload string `json:"payload"`
+}
+
+// Subscription is a stored subscription to the events of a kind.
+type Subscription struct {
+	Kind, Name string
+	// Options is a JSON object with the fields of a Spec that replace the publisher's.
+	Options json.RawMessage
+}
+
+// JobKind is the kind of the jobs that the subscription gets.
+func (s Subscription) JobKind() string { return s.Kind + "/" + s.Name }
 
 // NewJob is a job to insert. The jobs of a batch can share a Spec.
 type NewJob struct {

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -28,6 +29,8 @@ type Planner struct {
 	queues []*queue
 	byName map[string]*queue
 	poll   time.Duration
+	// BatchSize, if it is set, is how many jobs each claim asks for while a worker is free.
+	BatchSize int
 
 	pollAt    time.Time // when every queue is next looked at
 	claimedAt time.Time // of the last claim that took a job
@@ -145,7 +148,9 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			continue
 		}
 		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
-		if jobs := min(free(q.name), max(q.workers/2, fullBatch), q.limit); jobs > 0 {
+		jobs := min(free(q.name), max(q.workers/2, fullBatch), q.limit)
+		if jobs > 0 {
+			jobs = cmp.Or(p.BatchSize, jobs)
 			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
 		}
 	}
@@ -218,6 +223,11 @@ func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, 
 			continue
 		case slices.Contains(claim.Fair, q.name):
 			q.fair = true
+			continue
+		case slices.Contains(claim.Lingering, q.name): // its jobs are still there, so its cursor stays
+			q.mayHave = false
+			q.recheckLater(now, p.poll)
+			q.cursor.recordScanCost(r.From, model.MinPriority, claim, now)
 			continue
 		case q.took == r.Jobs || claim.Truncated:
 			backlog = true

@@ -15,8 +15,8 @@ type Rule struct {
 
 // The rules.
 var (
-	Cancel = Rule{allowed: []string{"scheduled", "ready", "running", "retrying", "failed"}}
-	Delete = Rule{allowed: []string{"scheduled", "ready", "retrying", "completed", "failed", "cancelled"}}
+	Cancel = Rule{allowed: []string{"blocked", "scheduled", "ready", "running", "retrying", "failed"}}
+	Delete = Rule{allowed: []string{"blocked", "scheduled", "ready", "retrying", "completed", "failed", "cancelled"}}
 	// Retrying a waiting job starts it now. Someone who retries a kind means its
 	// failed jobs, and not those that are scheduled for next week.
 	Retry = Rule{allowed: []string{"scheduled", "ready", "retrying", "failed", "cancelled"}, defaults: []string{"failed"}}

@@ -27,8 +27,8 @@ func (s Schema) Claim(ctx context.Context, conn Conn, c model.Claimer, requests 
 		last = append(last, int32(len(from.ids)))
 	}
 	token := rand.Int64()
-	return s.claim(ctx, conn, token, `@._claim($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)`,
-		c.Lease, c.Epoch, token, c.Kinds, c.TxKinds, c.Connections, c.Horizon.Microseconds(), classify,
+	return s.claim(ctx, conn, token, `@._claim(@._new_claimer($1, $2, $3, $4, $5, $6), $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)`,
+		c.Lease, c.Epoch, token, c.Kinds, c.TxKinds, nullMicros(c.Linger), c.Connections, c.Horizon.Microseconds(), classify,
 		queues, jobs, first, last, from.priorities, from.times, from.ids)
 }
 
@@ -37,8 +37,8 @@ func (s Schema) ClaimFair(ctx context.Context, conn Conn, c model.Claimer, r mod
 	var from positionColumns
 	from.add(r.From)
 	token := rand.Int64()
-	return s.claim(ctx, conn, token, `@._claim_fair($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`,
-		c.Lease, c.Epoch, token, c.Kinds, c.TxKinds, c.Connections, c.Horizon.Microseconds(),
+	return s.claim(ctx, conn, token, `@._claim_fair(@._new_claimer($1, $2, $3, $4, $5, $6), $7, $8, $9, $10, $11, $12, $13)`,
+		c.Lease, c.Epoch, token, c.Kinds, c.TxKinds, nullMicros(c.Linger), c.Connections, c.Horizon.Microseconds(),
 		r.Queue, r.Jobs, from.priorities, from.times, from.ids)
 }
 
@@ -54,6 +54,13 @@ func (s Schema) FindBehind(ctx context.Context, db DB, queue string, kinds []str
 	var c positionColumns
 	c.add(positions)
 	return document[[]model.Position](ctx, s, db, `select @._find_behind($1, $2, $3, $4, $5)::text`, queue, kinds, c.priorities, c.times, c.ids)
+}
+
+func nullMicros(d *time.Duration) *int64 {
+	if d == nil {
+		return nil
+	}
+	return new(d.Microseconds())
 }
 
 type positionColumns struct {
@@ -104,11 +111,21 @@ func (s Schema) claim(ctx context.Context, conn Conn, token int64, call string, 
 // claimedRow is a row of _claimed.
 type claimedRow struct {
 	attempt                  model.Attempt
-	queue, kind, group       string
+	queue, kind, group       repeatedText
 	priority                 int16
 	number, maxAttempts      int32
 	runAt, createdAt         int64
 	payload, metadata, extra []byte
+}
+
+// repeatedText is a column that is mostly the same from row to row, and is then not copied again.
+type repeatedText string
+
+func (t *repeatedText) ScanBytes(v []byte) error {
+	if string(*t) != string(v) {
+		*t = repeatedText(v)
+	}
+	return nil
 }
 
 func (r *claimedRow) fields() []any {
@@ -119,7 +136,7 @@ func (r *claimedRow) fields() []any {
 func (r *claimedRow) job(token int64) (*model.Claimed, error) {
 	r.attempt.Token = token
 	job := &model.Claimed{Attempt: r.attempt, Info: model.Info{
-		ID: r.attempt.JobID, Kind: r.kind, Queue: r.queue, Group: r.group, Priority: int(r.priority), State: model.StateRunning,
+		ID: r.attempt.JobID, Kind: string(r.kind), Queue: string(r.queue), Group: string(r.group), Priority: int(r.priority), State: model.StateRunning,
 		Attempt: int(r.number), MaxAttempts: int(r.maxAttempts), RawPayload: r.payload,
 		RunAt: time.UnixMicro(r.runAt).UTC(), CreatedAt: time.UnixMicro(r.createdAt).UTC(),
 	}}
@@ -127,7 +144,7 @@ func (r *claimedRow) job(token int64) (*model.Claimed, error) {
 		if err := json.Unmarshal(r.metadata, &job.Info.Metadata); err != nil {
 			return nil, err
 		}
-		job.Info.AlertFor = model.AlertFor(job.Info.Metadata)
+		model.ReadMetadata(&job.Info)
 	}
 	if r.extra == nil {
 		return job, nil
@@ -136,8 +153,11 @@ func (r *claimedRow) job(token int64) (*model.Claimed, error) {
 	extra := struct {
 		*model.Info
 		Progress *string `json:"progress"`
+		MaxBatch int     `json:"max_batch"`
+		HasSteps bool    `json:"has_steps"`
 	}{Info: &job.Info}
 	err := json.Unmarshal(r.extra, &extra)
+	job.MaxBatch, job.HasSteps = extra.MaxBatch, extra.HasSteps
 	if extra.Progress != nil {
 		job.Info.Progress = json.RawMessage(*extra.Progress)
 	}

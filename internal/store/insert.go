@@ -1,7 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -14,7 +17,7 @@ const chunkBytes = 64 << 20
 
 // Insert inserts one job, in one statement.
 func (s Schema) Insert(ctx context.Context, db DB, job model.NewJob, origin model.Origin) (model.Inserted, error) {
-	if job.KeyMode != "" {
+	if job.KeyMode != "" || job.Any() {
 		inserted, err := s.InsertMany(ctx, db, []model.NewJob{job}, origin)
 		return inserted[0], err
 	}
@@ -77,6 +80,9 @@ func mergeRepeatedKeys(jobs []model.NewJob, results []model.Inserted) (pending [
 func chunkLength(jobs []pendingJob) int {
 	size := 0
 	for i, job := range jobs {
+		if job.OnFailure != nil && (i == 0 || job.Spec != jobs[i-1].Spec) {
+			size += len(job.OnFailure.Payload)
+		}
 		if size += len(job.Payload) + len(job.Kind) + len(job.Queue) + len(job.Group) + len(job.Key) + 64; size >= chunkBytes {
 			return i + 1
 		}
@@ -108,10 +114,9 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 	if slices.Equal(keys, []string{""}) {
 		keys = nil
 	}
-	reply, err := document[struct{ IDs, Twins []int64 }](ctx, s, db, `
-		select json_build_object('IDs', ids, 'Twins', duplicate_of)::text
-		from @._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9,
-			array[nullif($10, '')::jsonb], $11, $12, $13, $14, $15)
+	reply, err := document[insertReply](ctx, s, db, selectInsertReply+`
+		@._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9,
+			array[nullif($10, '')::jsonb], $11, $12, $13, $14, $15, nullif($16, '')::jsonb)
 		where @._require_utf8()`,
 		payloadLines(jobs),
 		column(jobs, func(j *pendingJob) string { return j.Kind }),
@@ -125,14 +130,63 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 		origin.Metadata, keys,
 		column(jobs, func(j *pendingJob) string { return string(j.KeyMode) }),
 		column(jobs, func(j *pendingJob) int64 { return j.Period + j.MaxWait }), // a job has at most one of them
-		origin.Inserters, ids)
-	for i, id := range reply.IDs {
-		*jobs[i].result = model.Inserted{ID: id}
-		if reply.Twins != nil && reply.Twins[i] != 0 {
-			*jobs[i].result = model.Inserted{ID: reply.Twins[i], Duplicate: true}
+		origin.Inserters, ids, extrasJSON(jobs))
+	for i := range reply.IDs {
+		*jobs[i].result = reply.inserted(i)
+	}
+	return cmp.Or(err, ProblemError(reply.Problem))
+}
+
+// insertReply is what _insert_jobs returns.
+type insertReply struct {
+	IDs, Twins []int64
+	Problem    string
+}
+
+const selectInsertReply = `select json_build_object('IDs', ids, 'Twins', duplicate_of, 'Problem', problem)::text from `
+
+func (r *insertReply) inserted(i int) model.Inserted {
+	if r.Twins != nil && r.Twins[i] != 0 {
+		return model.Inserted{ID: r.Twins[i], Duplicate: true}
+	}
+	return model.Inserted{ID: r.IDs[i]}
+}
+
+// ProblemError turns the problem that a routine reported, if any, into an error. A problem is
+// a word that says what sort it is, a colon, and a sentence.
+func ProblemError(problem string) error {
+	switch sort, sentence, _ := strings.Cut(problem, ": "); sort {
+	case "":
+		return nil
+	case "missing":
+		return fmt.Errorf("%w: %s", model.ErrNotFound, sentence)
+	case "state":
+		return fmt.Errorf("%w: %s", model.ErrWrongState, sentence)
+	default:
+		return errors.New(sentence)
+	}
+}
+
+// extrasJSON lists the extras of the jobs, once for each run of jobs that share a spec. It
+// returns "" if none has any.
+func extrasJSON(jobs []pendingJob) string {
+	type run struct {
+		*model.Extras
+		First int `json:"first"`
+		Last  int `json:"last"`
+	}
+	var runs []run
+	for i := range jobs {
+		if extras := &jobs[i].Extras; len(runs) > 0 && runs[len(runs)-1].Extras == extras && runs[len(runs)-1].Last == i {
+			runs[len(runs)-1].Last++
+		} else if extras.Any() {
+			runs = append(runs, run{extras, i + 1, i + 1})
 		}
 	}
-	return err
+	if runs == nil {
+		return ""
+	}
+	return toJSON(runs)
 }
 
 // column lists one field of the jobs. A field that is the same for all, as most are, is sent once.

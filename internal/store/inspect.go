@@ -24,7 +24,8 @@ type info = model.Info
 // Info returns a copy of the job that the caller may change.
 func (j *Job) Info() *model.Info {
 	out := j.info
-	out.Errors, out.Metadata, out.AlertFor = slices.Clone(out.Errors), maps.Clone(out.Metadata), model.AlertFor(out.Metadata)
+	out.Errors, out.Tags, out.Metadata = slices.Clone(out.Errors), slices.Clone(out.Tags), maps.Clone(out.Metadata)
+	model.ReadMetadata(&out)
 	out.RawPayload, out.Progress, out.Result = rawJSON(j.Payload), rawJSON(j.Progress), rawJSON(j.Result)
 	return &out
 }

@@ -30,9 +30,9 @@ func (c *completions) add(o *model.Outcome) {
 // returns. An outcome whose attempt has lost the job is dropped.
 func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes []*model.Outcome) (locked []int64, err error) {
 	var (
-		done                completions
-		ids, tokens, delays []int64
-		verdicts, failures  []string
+		done                      completions
+		ids, tokens, delays       []int64
+		verdicts, failures, steps []string
 	)
 	for _, o := range outcomes {
 		if o.Verdict == model.Complete {
@@ -47,10 +47,10 @@ func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes
 			failure = toJSON(o.Failure)
 		}
 		ids, tokens, delays = append(ids, o.Attempt.JobID), append(tokens, o.Attempt.Token), append(delays, delay)
-		verdicts, failures = append(verdicts, string(o.Verdict)), append(failures, failure)
+		verdicts, failures, steps = append(verdicts, string(o.Verdict)), append(failures, failure), append(steps, o.Step)
 	}
-	return value[[]int64](ctx, s, db, `select @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		lease, done.rows, done.ids, done.tokens, done.results, ids, tokens, verdicts, delays, failures)
+	return value[[]int64](ctx, s, db, `select @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+		lease, done.rows, done.ids, done.tokens, done.results, ids, tokens, verdicts, delays, failures, steps)
 }
 
 // BeginAttempt begins a handler's transaction, which may sit idle for as long as idle.
@@ -70,11 +70,16 @@ func (s Schema) CommitAttempt(ctx context.Context, conn *pgx.Conn, outcomes []mo
 	for i := range outcomes {
 		done.add(&outcomes[i])
 	}
+	return s.commitAfter(ctx, conn, liftTimeout, `select @._complete_in_tx($1, $2, $3, $4)`, done.rows, done.ids, done.tokens[0], done.results)
+}
+
+// commitAfter sends a statement and COMMIT together. If the statement fails, the server skips the COMMIT.
+func (s Schema) commitAfter(ctx context.Context, conn *pgx.Conn, liftTimeout bool, statement string, args ...any) error {
 	var batch pgx.Batch
 	if liftTimeout {
 		batch.Queue(`set local statement_timeout = 0`)
 	}
-	batch.Queue(s.sql(`select @._complete_in_tx($1, $2, $3, $4)`), done.rows, done.ids, done.tokens[0], done.results)
+	batch.Queue(s.sql(statement), args...)
 	batch.Queue(`commit`)
 	return conn.SendBatch(ctx, &batch).Close()
 }

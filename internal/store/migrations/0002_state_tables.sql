@@ -65,7 +65,7 @@ begin
         weight(text, text, jsonb);
     drop type lap, claimed;
 
-    -- The function insert gains a parameter, which makes it another function. Users' rules
+    -- The function insert gains parameters, which makes it another function. Users' rules
     -- and BEGIN ATOMIC functions are bound to the old one, so they are defined again once
     -- the new one exists. The routines give that its body.
     v_inserts := array(
@@ -81,7 +81,9 @@ begin
     foreach v_insert in array v_inserts loop
         v_arguments := pg_get_function_arguments(v_insert);
         execute format('alter function %s rename to insert_v1', v_insert::regprocedure);
-        execute format('create function insert(%s, max_wait interval default null) returns bigint return null::bigint', v_arguments);
+        execute format('create function insert(%s, max_wait interval default null, tags text[] default null, '
+            'after bigint[] default null, after_end bigint[] default null, before bigint default null) '
+            'returns bigint return null::bigint', v_arguments);
     end loop;
     foreach v_definition in array v_dependents loop
         execute v_definition;
@@ -130,7 +132,7 @@ $$;
 -- A job's id is in exactly one of the five state tables below. In all of them,
 -- run_at is when the job is or last was due, and started_at is when its latest
 -- attempt began. changed_at is null until something other than a claim changes
--- the job, so a job without it has no row in job_detail.
+-- the job or adds to it, so a claim need not look in the side tables of a job without it.
 
 -- Jobs that a claim can take once they are due. The row repeats the columns of job
 -- that a claim searches by.
@@ -145,6 +147,7 @@ create table waiting (
     bytes        integer not null, -- what the job adds to a claim's reply
     priority     smallint not null,
     has_key      boolean not null,
+    max_batch    smallint,         -- the largest batch that it may be part of, if there is a limit
     queue        text collate "C" not null,
     kind         text collate "C" not null,
     grp          text collate "C"
@@ -156,14 +159,17 @@ create table waiting (
     vacuum_truncate = off -- truncating takes a lock that would stall inserts
 );
 
--- Jobs that wait for another job to end: see job_key.next_id.
+-- Jobs that wait for other jobs, a signal or a time.
 create table blocked (
     id         bigint not null,
     run_at     timestamptz not null,
     started_at timestamptz,
     changed_at timestamptz,
     expires_at timestamptz,
+    wake_at    timestamptz,      -- when its sleep or its wait for a signal ends
     attempt    integer not null,
+    awaits     text not null,    -- jobs, signal, time, or only its key
+    signal     text collate "C",
     queue      text collate "C" not null,
     grp        text collate "C"
 ) with (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
@@ -172,12 +178,14 @@ create table running (
     id               bigint not null,
     run_at           timestamptz not null,
     started_at       timestamptz not null,
-    lease_id         bigint not null, -- the pool that runs it
+    lease_id         bigint not null, -- the pool that runs it, or 0 for a SQL worker
     token            bigint not null, -- the claim that owns it
     changed_at       timestamptz,
     seq              bigint,          -- that claim's number, if it was made under a concurrency limit
+    deadline         timestamptz,     -- by which a SQL worker must end or extend it
     attempt          integer not null,
     has_key          boolean not null,
+    in_batch         boolean not null default false, -- the jobs of its claim are one call of a batch handler
     cancel_requested boolean not null default false,
     queue            text collate "C" not null,
     grp              text collate "C"
@@ -228,6 +236,7 @@ create table job_detail (
     snoozes  integer not null default 0,
     crashes  smallint not null default 0,
     setbacks smallint not null default 0, -- times in a row that an error of the library's gave its attempt back
+    max_batch smallint,                  -- halved each time a batch that it was in failed
     errors   jsonb,
     progress text
 ) with (autovacuum_vacuum_scale_factor = 0.05);
@@ -240,6 +249,97 @@ create table job_key (
     until   timestamptz,
     key     bytea not null
 ) with (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
+
+-- Which job waits for which. counted_as is the state of depends_on that the dependant's
+-- count includes: unfinished, completed, failed or cancelled.
+create table dependency (
+    job_id     bigint not null,
+    depends_on bigint not null,
+    round      integer not null,
+    after_end  boolean not null, -- any end will do, and not only a completion
+    counted_as text not null,
+    primary key (job_id, round, depends_on)
+) with (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05); -- room to change counted_as within the page
+
+create index dependency_dependants on dependency (depends_on);
+
+-- How far each dependant's dependencies have got. The row with the highest seq holds.
+create table dependency_count (
+    job_id       bigint not null,
+    seq          bigint not null,
+    cancelled_by bigint,           -- a cancelled dependency that had to complete
+    round        integer not null,
+    total        integer not null default 0,
+    completed    integer not null default 0,
+    failed       integer not null default 0,
+    cancelled    integer not null default 0,
+    unmet        integer not null default 0,
+    after_end    boolean not null, -- the rule for dependencies that are added with Before
+    released     boolean not null default false,
+    primary key (job_id, seq)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+-- Jobs, and signals, whose consequences for blocked jobs upkeep has to look at.
+create table recheck (
+    seq    bigint primary key default nextval('claim_seq'),
+    job_id bigint,
+    signal text collate "C"
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000, vacuum_truncate = off);
+
+-- The job to insert if another fails for good or expires.
+create table follow_up (
+    job_id  bigint primary key,
+    spec    jsonb not null,
+    payload text not null
+);
+
+create table job_tag (
+    job_id bigint not null,
+    tag    text collate "C" not null,
+    primary key (job_id, tag)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+create index job_tag_jobs on job_tag (tag, job_id);
+
+-- The durable steps of handlers. The columns from awaits on describe a step that waits.
+create table step (
+    job_id      bigint not null,
+    started_at  timestamptz not null,
+    finished_at timestamptz,
+    name        text collate "C" not null,
+    value       text,
+    awaits      text, -- jobs, signal or time
+    signal      text collate "C",
+    deadline    timestamptz,
+    job_ids     bigint[],
+    primary key (job_id, name)
+) with (autovacuum_vacuum_scale_factor = 0.05);
+
+create table sent_signal (
+    sent_at timestamptz not null,
+    name    text collate "C" primary key,
+    value   text not null
+);
+
+create index sent_signal_age on sent_signal (sent_at);
+
+create table subscription (
+    kind       text collate "C" not null,
+    name       text collate "C" not null,
+    options    jsonb not null, -- the fields of a job's spec that it overrides
+    created_at timestamptz not null,
+    primary key (kind, name)
+);
+
+-- The SQL workers that have lately asked for jobs, by their role and application_name.
+create table sql_worker (
+    queue      text collate "C" not null,
+    name       text not null,
+    kinds_hash bigint not null,
+    kinds      text[], -- null for all
+    seen_at    timestamptz not null,
+    primary key (queue, name, kinds_hash)
+);
 
 -- How long each queue's done jobs are kept. A row outlives the pools that set it.
 create table retention (
@@ -268,6 +368,17 @@ alter table tally add pull_kinds text[];
 alter table turn add unnumbered bigint[];
 delete from turn;
 
+-- Who makes a claim, and what it can run.
+create type _claimer as (
+    lease    bigint,
+    epoch    integer,     -- null for a client that is not a pool
+    token    bigint,
+    kinds    text[],      -- null for all
+    tx_kinds text[],      -- those whose handlers need a connection each
+    linger   bigint,      -- in microseconds; not null if the jobs of each queue are for one call of a batch handler
+    deadline timestamptz  -- for a SQL worker
+);
+
 -- A claim returns a row for each job, and then one that has only a trailer.
 create type _claimed as (
     id bigint, queue text, kind text, grp text, priority smallint, attempt integer, max_attempts integer,
@@ -295,11 +406,11 @@ union all
 select id, snoozes, crashes, errors, progress from job_v1 where snoozes > 0 or num_nonnulls(errors, progress) > 0;
 
 insert into waiting (id, run_at, started_at, changed_at, expires_at, parked_until, attempt, bytes, priority, has_key,
-                     queue, kind, grp)
+                     max_batch, queue, kind, grp)
 select id, run_at, started_at, changed_at, expires_at, wake_at, attempt,
        octet_length(payload) + coalesce(octet_length(metadata::text), 0) + coalesce(octet_length(progress), 0)
            + coalesce(pg_column_size(errors), 0),
-       priority, unique_key is not null, queue, kind, grp
+       priority, unique_key is not null, case when attempt + 1 >= max_attempts then 1 end, queue, kind, grp
 from job_v1 where state = 'waiting';
 
 insert into running (id, run_at, started_at, lease_id, token, changed_at, attempt, has_key, cancel_requested, queue, grp)
@@ -362,10 +473,13 @@ create index waiting_line on waiting (queue, grp, id) where grp is not null;
 
 alter table blocked add primary key (id);
 create index blocked_expiry on blocked (expires_at) where expires_at is not null;
+create index blocked_wake on blocked (wake_at) where wake_at is not null;
+create index blocked_signal on blocked (signal) where signal is not null;
 create index blocked_line on blocked (queue, grp, id) where grp is not null;
 
 alter table running add primary key (id);
 create index running_counted on running (queue, seq) where seq is not null;
+create index running_deadline on running (deadline) where deadline is not null;
 create index running_cancelled on running (lease_id) where cancel_requested;
 
 alter table failed add primary key (id);

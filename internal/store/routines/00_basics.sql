@@ -54,3 +54,6 @@ begin
         'add client_encoding=UTF8 to the connection string', pg_client_encoding());
 end
 $$;
+
+-- How many ids go in a row of done_log: as many as fit without being compressed.
+create or replace function @._done_log_batch() returns integer language sql immutable as 'select 200';

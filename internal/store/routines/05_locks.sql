@@ -18,6 +18,8 @@ $$;
 
 create or replace function @._claim_lock_class() returns integer language sql immutable as 'select -2';
 create or replace function @._retention_lock_class() returns integer language sql immutable as 'select -3';
+create or replace function @._cycle_lock_class() returns integer language sql immutable as 'select -4';
+create or replace function @._sql_worker_lock_class() returns integer language sql immutable as 'select -5';
 
 -- Ends the backends that hold the lock of any of these owners. They are the
 -- transactions of a client that is frozen or cut off. A role may end only its own

@@ -1,5 +1,5 @@
--- The state that users see for a waiting or blocked job. The clock changes it, so
--- it is not stored, and no process has to promote jobs as they fall due.
+-- The state that users see for a job that is waiting, or blocked only by its key. The
+-- clock changes it, so it is not stored, and no process has to promote jobs as they fall due.
 create or replace function @._waiting_state(p_run_at timestamptz, p_attempt integer) returns text
 language sql stable parallel safe as $$
     select case
@@ -19,7 +19,7 @@ union all
 select id, 'waiting', @._waiting_state(run_at, attempt), queue, run_at, started_at, changed_at, null, attempt, false, null
 from @.waiting
 union all
-select id, 'blocked', @._waiting_state(run_at, attempt), queue, run_at, started_at, changed_at, null, attempt, false, null
+select id, 'blocked', case awaits when 'key' then @._waiting_state(run_at, attempt) else 'blocked' end, queue, run_at, started_at, changed_at, null, attempt, false, null
 from @.blocked
 union all
 select id, 'failed', 'failed', queue, run_at, started_at, finished_at, finished_at, attempt, false, null
@@ -34,11 +34,11 @@ create or replace view @._job_data as
 select j.id, j.created_at, j.expires_at, j.tick, j.max_attempts, j.priority, j.debounced, j.queue, j.kind, j.grp,
        j.payload, j.metadata, j.schedule, j.unique_key,
        coalesce(d.snoozes, 0) as snoozes, coalesce(d.crashes, 0) as crashes, coalesce(d.setbacks, 0) as setbacks,
-       d.errors, d.progress,
+       d.max_batch, d.errors, d.progress,
        octet_length(j.payload) + coalesce(pg_column_size(j.metadata), 0) + coalesce(octet_length(d.progress), 0)
            + coalesce(pg_column_size(d.errors), 0) as bytes
 from @.job j
-left join lateral (select snoozes, crashes, setbacks, errors, progress from @.job_detail where id = j.id limit 1) d on true;
+left join lateral (select snoozes, crashes, setbacks, max_batch, errors, progress from @.job_detail where id = j.id limit 1) d on true;
 
 create or replace view @.jobs as
 select s.id, j.kind, s.queue, j.grp as group_name, j.priority::integer, s.state, s.attempt, j.max_attempts,
@@ -69,11 +69,12 @@ language sql stable as $$
 $$;
 
 -- The columns that a job's row in waiting takes from its data, when it returns there.
-create or replace function @._waiting_columns(p_id bigint, p_run_at timestamptz)
+-- A job with one attempt left runs alone, so that no other job's fault can fail it for good.
+create or replace function @._waiting_columns(p_id bigint, p_run_at timestamptz, p_attempt integer)
 returns table (expires_at timestamptz, parked_until timestamptz, bytes integer, priority smallint, has_key boolean,
-               queue text, kind text, grp text)
+               max_batch smallint, queue text, kind text, grp text)
 language sql stable as $$
     select expires_at, case when grp is not null and p_run_at > statement_timestamp() then p_run_at end, bytes, priority,
-           unique_key is not null, queue, kind, grp
+           unique_key is not null, case when p_attempt + 1 >= max_attempts then 1::smallint else max_batch end, queue, kind, grp
     from @._job_data where id = p_id limit 1
 $$;

@@ -139,7 +139,7 @@ begin
         left join lateral (select ctid, run_at from @.waiting where id = p_twins[i] limit 1) w on true
         left join lateral (select ctid, run_at from @.blocked where id = p_twins[i] limit 1) b on true
     ), new_payload as (
-        update @.job j set payload = p_payloads[i], metadata = @._nth(p_metadata, i), expires_at = t.expires_at
+        update @.job j set payload = @._nth(p_payloads, i), metadata = @._nth(p_metadata, i), expires_at = t.expires_at
         from twin t where j.ctid = t.job_row
     ), while_blocked as (
         update @.blocked b set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now
@@ -147,7 +147,7 @@ begin
     )
     update @.waiting w
     set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now, parked_until = @._parked_until(w.grp, t.run_at),
-        bytes = octet_length(p_payloads[i]) + coalesce(pg_column_size(@._nth(p_metadata, i)), 0)
+        bytes = octet_length(@._nth(p_payloads, i)) + coalesce(pg_column_size(@._nth(p_metadata, i)), 0)
     from twin t where w.ctid = t.waiting_row;
 
     perform @._wake(queue) from unnest(v_places) i, lateral (select queue from @.waiting where id = p_twins[i] limit 1) w group by queue;
@@ -167,29 +167,6 @@ begin
             lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
             lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at for update) holder
     ), 'cancel', 'a newer job with the same Debounce key replaced it');
-end
-$$;
-
--- Moves waiting jobs, which the caller has locked, to blocked.
-create or replace function @._block_jobs(p_ids bigint[]) returns void
-language plpgsql @pinned_plans as $$
-begin
-    with moved as (delete from @.waiting where id = any(p_ids) returning *)
-    insert into @.blocked (id, run_at, started_at, changed_at, expires_at, attempt, queue, grp)
-    select id, run_at, started_at, changed_at, expires_at, attempt, queue, grp from moved;
-end
-$$;
-
--- Moves blocked jobs back to waiting.
-create or replace function @._unblock_jobs(p_ids bigint[]) returns void
-language plpgsql as $$
-begin
-    with moved as (delete from @.blocked where id = any(p_ids) returning *)
-    insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key, queue, kind, grp)
-    select m.id, m.run_at, m.started_at, m.changed_at, m.attempt, w.* from moved m, @._waiting_columns(m.id, m.run_at) w;
-    if found then
-        perform @._wake_all(); -- they may have been due for a while
-    end if;
 end
 $$;
 
@@ -259,7 +236,7 @@ begin
     delete from @.job_key where ctid = any(v_free);
     if v_passed is not null then
         update @.job_key set job_id = next_id, next_id = null where ctid = any(v_passed);
-        perform @._unblock_jobs(v_successors);
+        perform @._lock_and_review(v_successors);
     end if;
 end
 $$;

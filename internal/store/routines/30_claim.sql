@@ -10,9 +10,16 @@ language sql stable as $$
     select row(null, null, null, null, null, null, null, null, null, null, null, null, null, p_trailer::text)::@._claimed
 $$;
 
+-- Go makes a _claimer with this, so that the type can gain fields.
+create or replace function @._new_claimer(p_lease bigint, p_epoch integer, p_token bigint, p_kinds text[], p_tx_kinds text[], p_linger bigint)
+returns @._claimer
+language sql immutable as $$
+    select row(p_lease, p_epoch, p_token, coalesce(p_kinds, '{}'), p_tx_kinds, p_linger, null)::@._claimer
+$$;
+
 -- Lets a claim proceed only under a live lease. The shared lock is how a rescue or a
 -- reconcile learns of a claim that has not committed yet; unlike a row lock, it
--- writes nothing. A pull has no epoch: it creates its lease along with its claim.
+-- writes nothing. Only a pool has an epoch, and a lease to check.
 create or replace function @._check_lease(p_lease bigint, p_epoch integer) returns boolean
 language plpgsql as $$
 begin
@@ -35,6 +42,13 @@ language sql immutable as $$
     select 8388608::bigint
 $$;
 
+-- How much of that budget a job takes. In a batch, a job that may be one of at most n takes at
+-- least an nth. That one rule keeps a batch small enough for each of its jobs.
+create or replace function @._claim_size(p_bytes integer, p_max_batch smallint, p_in_batch boolean) returns integer
+language sql immutable as $$
+    select case when p_in_batch then greatest(p_bytes, (@._reply_budget() / p_max_batch)::integer) else p_bytes end
+$$;
+
 -- How many of the locked jobs, from the first, a claim can take. They must fit in
 -- p_bytes, and it may take only p_connections of those whose handlers need a connection.
 create or replace function @._count_that_fit(p_sizes integer[], p_total bigint, p_bytes bigint, p_needs_connection boolean[], p_connections integer)
@@ -48,7 +62,7 @@ $$;
 -- Starts an attempt on rows of waiting that the caller has locked, and returns their
 -- jobs. It is a statement of its own so that its snapshot sees the row versions that
 -- were locked. It finds them by ctid, which saves an index lookup for each.
-create or replace function @._start_jobs(p_rows tid[], p_lease bigint, p_token bigint, p_seq bigint, p_now timestamptz)
+create or replace function @._start_jobs(p_claimer @._claimer, p_rows tid[], p_seq bigint, p_now timestamptz)
 returns setof @._claimed
 language plpgsql as $$
 begin
@@ -56,8 +70,10 @@ begin
     with taken as (
         delete from @.waiting where ctid = any(p_rows) returning id, run_at, changed_at, attempt, has_key, queue, grp
     ), started as (
-        insert into @.running (id, run_at, started_at, lease_id, token, changed_at, seq, attempt, has_key, queue, grp)
-        select id, run_at, p_now, p_lease, p_token, changed_at, p_seq, attempt + 1, has_key, queue, grp from taken
+        insert into @.running (id, run_at, started_at, lease_id, token, changed_at, seq, deadline, attempt, has_key, in_batch, queue, grp)
+        select id, run_at, p_now, p_claimer.lease, p_claimer.token, changed_at, p_seq, p_claimer.deadline, attempt + 1, has_key,
+               p_claimer.linger is not null, queue, grp
+        from taken
         returning ctid, id, run_at, changed_at, attempt
     )
     select s.id, j.queue, j.kind, coalesce(j.grp, ''), j.priority, s.attempt, j.max_attempts, @._unix_micros(s.run_at),
@@ -65,7 +81,11 @@ begin
            -- What few jobs have travels as JSON, so that the others pay for one null.
            case when num_nonnulls(s.changed_at, j.expires_at, j.schedule) > 0 then (
                select json_build_object('snoozes', snoozes, 'errors', errors, 'progress', progress,
-                   'expires_at', @._utc(expires_at), 'schedule', schedule, 'tick', @._utc(tick))::text
+                   'expires_at', @._utc(expires_at), 'schedule', schedule, 'tick', @._utc(tick), 'max_batch', max_batch,
+                   'tags', (select json_agg(tag) from (select tag from @.job_tag where job_id = s.id order by job_id, tag) t),
+                   'has_steps', exists (select from @.step where job_id = s.id offset 0),
+                   'dependencies', (select json_build_object('total', total, 'completed', completed, 'failed', failed, 'cancelled', cancelled)
+                                    from @._dependency_count(s.id)))::text
                from @._job_data where id = s.id) end,
            s.ctid, null::text
     from started s, lateral (select * from @.job where id = s.id offset 0) j;
@@ -79,7 +99,7 @@ create or replace function @._first_after(
 language sql stable as $$
     select run_at, id from @.waiting
     where grp is null and queue = p_queue and priority = p_priority
-      and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now and kind = any(p_kinds)
+      and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now and coalesce(kind = any(p_kinds), true)
     order by run_at, id limit 1
 $$;
 
@@ -99,12 +119,38 @@ language sql stable as $$
     select min(at) from (
         select run_at as at from generate_series(-4, 4) p, lateral (
             select run_at from @.waiting
-            where grp is null and queue = p_queue and priority = p and run_at > p_from and run_at <= p_to and kind = any(p_kinds)
+            where grp is null and queue = p_queue and priority = p and run_at > p_from and run_at <= p_to and coalesce(kind = any(p_kinds), true)
             order by run_at limit 1) j
         union all
         (select parked_until from @.waiting
          where queue = p_queue and parked_until > p_from and parked_until <= p_to order by parked_until limit 1)
     ) firsts
+$$;
+
+-- For a batch handler: if a queue has some due jobs but too few for a batch of p_size, and the
+-- oldest has not yet waited for the claimer's linger, the time at which it will have. Otherwise null.
+-- The jobs of other kinds are in the way, so it reads at most 10,000 of each sort and priority.
+create or replace function @._lingers_until(
+    p_claimer @._claimer, p_queue text, p_size integer, p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[], p_now timestamptz
+) returns timestamptz
+language plpgsql as $$
+declare
+    v_count integer;
+    v_until timestamptz;
+begin
+    select count(*), min(run_at) + @._micros(p_claimer.linger) into v_count, v_until from (
+        select j.run_at from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id), lateral (
+            (select kind, run_at from @.waiting
+             where grp is null and queue = p_queue and priority = c.priority and (run_at, id) > (c.at, c.id) and run_at <= p_now
+             order by run_at, id limit 10000)
+            union all
+            (select kind, run_at from @.waiting
+             where grp is not null and parked_until is null and queue = p_queue and priority = c.priority
+             order by grp, run_at limit 10000)) j
+        where j.kind = any(p_claimer.kinds)
+        limit p_size) due;
+    return case when v_count < p_size and v_until > p_now then v_until end;
+end
 $$;
 
 -- Finds the queues that _claim must skip: those that are paused, and those that have
@@ -138,20 +184,24 @@ $$;
 -- cursor are read. Lateral joins can only run as nested loops, which take the cursors
 -- in order and stop at the limit, so the claim locks no more jobs than were asked for.
 --
--- The handlers of p_tx_kinds need a connection each, and the pool has p_connections.
+-- p_connections is how many jobs it may take whose handlers need a connection.
 -- Looking for grouped jobs costs a query, so a busy pool sets p_classify only now and then.
 --
 -- A claim locks the table waiting before job, and an insert does the opposite, so a migration
 -- that needs both can meet either halfway. The short lock_timeout makes the claim give way.
 create or replace function @._claim(
-    p_lease bigint, p_epoch integer, p_token bigint, p_kinds text[], p_tx_kinds text[], p_connections integer,
-    p_horizon bigint, p_classify boolean, p_queues text[], p_wants integer[], p_first integer[], p_last integer[],
+    p_claimer @._claimer, p_connections integer, p_horizon bigint, p_classify boolean,
+    p_queues text[], p_wants integer[], p_first integer[], p_last integer[],
     p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[]
 ) returns setof @._claimed
 language plpgsql @pinned_plans set lock_timeout = '200ms' as $$
 declare
     v_now     timestamptz := clock_timestamp();
-    v_live    boolean := @._check_lease(p_lease, p_epoch);
+    v_live    boolean := @._check_lease(p_claimer.lease, p_claimer.epoch);
+    v_kinds   text[] := p_claimer.kinds;
+    v_tx_kinds text[] := p_claimer.tx_kinds;
+    v_batch   boolean := p_claimer.linger is not null;
+    v_lingering text[];
     v_locked  text[];
     v_classes record;
     v_paused  text[];
@@ -176,23 +226,30 @@ begin
     if p_classify or v_locked is not null
         or exists (select from @.queue_setting where name = any(p_queues) and (paused or limited or stale))
     then
-        v_classes := @._classify_queues(p_kinds, p_queues, v_locked, p_first, p_last, p_priorities, p_after_at, p_after_id, v_now);
+        v_classes := @._classify_queues(v_kinds, p_queues, v_locked, p_first, p_last, p_priorities, p_after_at, p_after_id, v_now);
         v_paused := v_classes.paused;
         v_fair := v_classes.fair;
         v_skip := v_classes.skip;
     end if;
+    if p_claimer.linger > 0 then
+        select array_agg(p_queues[q]), min(until) into v_lingering, v_next
+        from generate_series(1, cardinality(p_queues)) q, @._lingers_until(p_claimer, p_queues[q], p_wants[q],
+            p_priorities[p_first[q]:p_last[q]], p_after_at[p_first[q]:p_last[q]], p_after_id[p_first[q]:p_last[q]], v_now) until
+        where until is not null;
+        v_skip := v_skip || v_lingering;
+    end if;
 
-    select array_agg(j.row), array_agg(j.bytes), sum(j.bytes), array_agg(j.in_tx) filter (where p_tx_kinds is not null)
+    select array_agg(j.row), array_agg(j.bytes), sum(j.bytes), array_agg(j.in_tx) filter (where v_tx_kinds is not null)
     into v_rows, v_sizes, v_total, v_in_tx
     from generate_series(1, cardinality(p_queues)) q,
     lateral (
         select j.* from generate_series(p_first[q], p_last[q]) c,
         lateral (
-            select ctid as row, bytes, kind = any(p_tx_kinds) as in_tx
+            select ctid as row, @._claim_size(bytes, max_batch, v_batch) as bytes, kind = any(v_tx_kinds) as in_tx
             from @.waiting
             where grp is null and queue = p_queues[q] and priority = p_priorities[c]
               and (run_at, id) > (p_after_at[c], p_after_id[c]) and run_at <= v_now
-              and kind = any(p_kinds) and (expires_at is null or expires_at > v_now)
+              and coalesce(kind = any(v_kinds), true) and (expires_at is null or expires_at > v_now)
             order by run_at, id
             limit p_wants[q]
             for update skip locked
@@ -204,17 +261,17 @@ begin
 
     if v_rows is not null then
         v_taken := @._count_that_fit(v_sizes, v_total, @._reply_budget(), v_in_tx, p_connections);
-        return query select * from @._start_jobs(v_rows[:v_taken], p_lease, p_token, null, v_now);
+        return query select * from @._start_jobs(p_claimer, v_rows[:v_taken], null, v_now);
     end if;
 
     -- Workers are left over, so say when the next job falls due.
     if coalesce(cardinality(v_rows), 0) < v_wanted then
-        select min(at) into v_next from unnest(p_queues) name, @._next_due(name, p_kinds, v_now, v_now + @._micros(p_horizon));
+        select least(v_next, min(at)) into v_next from unnest(p_queues) name, @._next_due(name, v_kinds, v_now, v_now + @._micros(p_horizon));
     end if;
 
     return next @._claim_trailer(json_build_object(
         'now', @._utc(v_now), 'next', @._utc(v_next), 'truncated', v_taken < cardinality(v_rows),
-        'paused', v_paused, 'fair', v_fair, 'scan', (date_part('epoch', v_scan) * 1e9)::bigint));
+        'paused', v_paused, 'fair', v_fair, 'lingering', v_lingering, 'scan', (date_part('epoch', v_scan) * 1e9)::bigint));
 end
 $$;
 
@@ -229,7 +286,7 @@ begin
         from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id), lateral (
             select run_at from @.waiting
             where grp is null and queue = p_queue and priority = c.priority
-              and (run_at, id) <= (c.at, c.id) and kind = any(p_kinds)
+              and (run_at, id) <= (c.at, c.id) and coalesce(kind = any(p_kinds), true)
             order by run_at, id limit 1) j));
 end
 $$;

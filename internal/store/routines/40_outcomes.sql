@@ -4,13 +4,13 @@
 
 -- Does all that follows from the end of jobs. p_done are the completed and cancelled
 -- ones, with their queues, and their groups unless none has one. p_failed are those
--- that have failed for good. p_keyed are those of either sort that have a key.
+-- that have failed for good, and p_expired those of p_done that expired. p_keyed are
+-- those of any sort that have a key.
 create or replace function @._after_jobs_end(
-    p_done bigint[], p_queues text[], p_groups text[], p_failed bigint[], p_keyed bigint[], p_now timestamptz
+    p_done bigint[], p_queues text[], p_groups text[], p_failed bigint[], p_expired bigint[], p_keyed bigint[], p_now timestamptz
 ) returns void
 language plpgsql as $$
 declare
-    c_batch  constant integer := 200; -- ids that fit a row of done_log without being compressed
     v_unkept text[];
     v_woken  bigint;
 begin
@@ -20,15 +20,29 @@ begin
 
     -- Neither an alert nor a job that its handler inserted raises another alert.
     if p_failed is not null then
-        perform @._insert_copies(a.spec, a.payload, cardinality(f.metadata), f.metadata, null, null)
+        perform @._insert_specs(array[a.spec], array[a.payload], f.metadata)
         from @.alert a, lateral (
             select array_agg(jsonb_build_object('queue.alert_for', id::text)) as metadata
             from @.job where id = any(p_failed) and metadata->'queue.alert_for' is null) f
-        where a.one;
+        where a.one and f.metadata is not null;
+    end if;
+    if p_failed is not null or p_expired is not null then
+        perform @._insert_specs(array_agg(f.spec), array_agg(f.payload),
+            array_agg(coalesce(j.metadata, '{}') || jsonb_build_object('queue.follow_up_for', f.job_id::text)))
+        from (select * from @.follow_up where job_id = any(p_failed || p_expired) offset 0) f,
+            lateral (select metadata from @.job where id = f.job_id limit 1) j
+        having count(*) > 0;
+    end if;
+
+    if p_done is not null or p_failed is not null then
+        perform @._update_dependants(p_done || p_failed);
     end if;
 
     if p_done is null then
         return;
+    end if;
+    if exists (select from @.dependency_count where job_id = any(p_done)) then
+        perform @._log_dependencies(p_done, p_now);
     end if;
     if p_groups is not null then
         perform @._leave_lines(p_queues, p_groups);
@@ -38,7 +52,7 @@ begin
         select queue, array_agg(id) as ids from (select unnest(p_done) as id, unnest(p_queues) collate "C" as queue) d group by queue
     ), logged as (
         insert into @.done_log (finished_at, queue, ids)
-        select p_now, queue, ids[first : first + c_batch - 1] from by_queue, generate_series(1, cardinality(ids), c_batch) first
+        select p_now, queue, ids[first : first + @._done_log_batch() - 1] from by_queue, generate_series(1, cardinality(ids), @._done_log_batch()) first
     )
     select array_agg(queue) filter (where (select keep = '0' from @.retention where queue = q.queue)),
            -- Under limits, a job that ends frees a slot.
@@ -73,7 +87,7 @@ begin
         select id, run_at, started_at, v_now, attempt, false, queue, nullif(p_results[i], '') from ended
     )
     select array_agg(id), array_agg(queue), array_agg(grp), count(grp) > 0 into v_ids, v_queues, v_groups, v_grouped from ended;
-    perform @._after_jobs_end(v_ids, v_queues, case when v_grouped then v_groups end, null, null, v_now);
+    perform @._after_jobs_end(v_ids, v_queues, case when v_grouped then v_groups end, null, null, null, v_now);
     return coalesce(cardinality(v_ids), 0);
 end
 $$;
@@ -85,9 +99,12 @@ $$;
 --   fail      no more attempts
 --   snooze    run again after the delay, with the attempt given back
 --   release   the attempt was interrupted; give it back
---   cancel    never run again; the only verdict for a job that is not running
+--   suspend   give it back, and block the job until the step that its result names is over
+--   cancel    never run again
+--   expire    the same, because its time is up
+-- Only the last two apply to a job that is not running.
 -- With a delay of null or -1, the job keeps its place in the queue. An error is a
--- model.Failure as JSON, or ''.
+-- model.Failure as JSON, or ''. If that is the failure of a batch, it gives the job's new max_batch.
 --
 -- A release that has an error is a setback: the library could not run the handler's
 -- transaction. That usually passes, so the job shows the error, and waits a second
@@ -101,6 +118,9 @@ declare
     v_queues  text[];
     v_groups  text[];
     v_failed  bigint[];
+    v_expired bigint[];
+    v_waiters bigint[];
+    v_steps   text[];
     v_keyed   bigint[];
     v_keys    bytea[];
     v_wake    text[];
@@ -109,7 +129,7 @@ begin
     with outcome as materialized (
         select o.id, o.verdict, nullif(o.result, '') as result, s.stored_in, s.started_at, j.queue, j.grp, j.unique_key, j.debounced,
                case when o.verdict = 'complete' then 'completed'
-                    when o.verdict = 'cancel' or s.cancel_requested then 'cancelled'
+                    when o.verdict in ('cancel', 'expire') or s.cancel_requested then 'cancelled'
                     when o.verdict = 'fail' or o.verdict in ('retry', 'crash') and s.attempt >= j.max_attempts then 'failed'
                     else 'waiting'
                end as state,
@@ -117,10 +137,11 @@ begin
                     when o.delay >= 0 and (o.verdict = 'snooze' or s.attempt < j.max_attempts) then v_now + @._micros(o.delay)
                     else s.run_at
                end as run_at,
-               s.attempt - (o.verdict in ('snooze', 'release'))::integer as attempt,
+               s.attempt - (o.verdict in ('snooze', 'release', 'suspend'))::integer as attempt,
                n.setbacks, n.setbacks <> j.setbacks as setbacks_changed,
                case when o.error <> '' and n.setbacks not in (1, 2)
-                    then o.error::jsonb || jsonb_build_object('attempt', s.attempt, 'at', @._utc(v_now)) end as error
+                    then o.error::jsonb - 'max_batch' || jsonb_build_object('attempt', s.attempt, 'at', @._utc(v_now)) end as error,
+               (nullif(o.error, '')::jsonb->'max_batch')::smallint as max_batch
         from unnest(p_ids, p_verdicts, p_delays, p_errors, p_results) o(id, verdict, delay, error, result),
             lateral (select stored_in, run_at, started_at, attempt, cancel_requested from @._job_state where id = o.id limit 1) s,
             lateral (select queue, grp, max_attempts, unique_key, debounced, setbacks from @._job_data where id = o.id limit 1) j,
@@ -132,7 +153,7 @@ begin
     from_failed as (delete from @.failed where id = any(array(select id from outcome where stored_in = 'failed'))),
     to_done as (
         insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
-        select id, run_at, started_at, v_now, attempt, state = 'cancelled', queue, result
+        select id, run_at, started_at, v_now, attempt, state = 'cancelled', queue, case when state = 'completed' then result end
         from outcome where state in ('completed', 'cancelled')
     ),
     to_failed as (
@@ -140,19 +161,20 @@ begin
         select id, run_at, started_at, v_now, attempt, queue, grp from outcome where state = 'failed'
     ),
     to_waiting as (
-        insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key, queue, kind, grp)
+        insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key,
+                               max_batch, queue, kind, grp)
         select o.id, o.run_at, o.started_at, v_now, o.attempt, w.expires_at, w.parked_until,
-               w.bytes + coalesce(pg_column_size(o.error), 0), w.priority, w.has_key, w.queue, w.kind, w.grp
-        from outcome o, @._waiting_columns(o.id, o.run_at) w where o.state = 'waiting'
+               w.bytes + coalesce(pg_column_size(o.error), 0), w.priority, w.has_key, least(w.max_batch, o.max_batch), w.queue, w.kind, w.grp
+        from outcome o, @._waiting_columns(o.id, o.run_at, o.attempt) w where o.state = 'waiting'
     ),
     detail as (
-        insert into @.job_detail as d (id, snoozes, crashes, setbacks, errors)
-        select id, (verdict = 'snooze')::integer, (verdict = 'crash')::integer, setbacks,
+        insert into @.job_detail as d (id, snoozes, crashes, setbacks, max_batch, errors)
+        select id, (verdict = 'snooze')::integer, (verdict = 'crash')::integer, setbacks, max_batch,
                case when error is not null then jsonb_build_array(error) end
         from outcome where verdict in ('snooze', 'crash') or setbacks_changed or error is not null
         on conflict (id) do update
         set snoozes = least(d.snoozes + excluded.snoozes, 2000000000), crashes = least(d.crashes + excluded.crashes, 100),
-            setbacks = excluded.setbacks,
+            setbacks = excluded.setbacks, max_batch = least(d.max_batch, excluded.max_batch),
             -- The first error and the latest 49 are kept.
             errors = case when excluded.errors is null then d.errors
                           when jsonb_array_length(d.errors) >= 50 then (d.errors - 1) || excluded.errors
@@ -161,15 +183,20 @@ begin
     select array_agg(id) filter (where state in ('completed', 'cancelled')),
            array_agg(queue) filter (where state in ('completed', 'cancelled')),
            case when count(grp) > 0 then array_agg(grp) filter (where state in ('completed', 'cancelled')) end,
-           array_agg(id) filter (where state = 'failed'),
+           array_agg(id) filter (where state = 'failed'), array_agg(id) filter (where verdict = 'expire'),
+           array_agg(id) filter (where state = 'waiting' and verdict = 'suspend'),
+           array_agg(result) filter (where state = 'waiting' and verdict = 'suspend'),
            array_agg(id) filter (where state <> 'waiting' and unique_key is not null),
            array_agg(unique_key) filter (where state = 'waiting' and debounced),
            array_agg(distinct queue) filter (where state in ('waiting', 'failed')),
-           bool_or(state = 'waiting' and run_at < v_now)
-    into v_done, v_queues, v_groups, v_failed, v_keyed, v_keys, v_wake, v_behind
+           bool_or(state = 'waiting' and run_at < v_now and verdict <> 'suspend')
+    into v_done, v_queues, v_groups, v_failed, v_expired, v_waiters, v_steps, v_keyed, v_keys, v_wake, v_behind
     from outcome;
 
-    perform @._after_jobs_end(v_done, v_queues, v_groups, v_failed, v_keyed, v_now);
+    if v_waiters is not null then
+        perform @._suspend_jobs(v_waiters, v_steps);
+    end if;
+    perform @._after_jobs_end(v_done, v_queues, v_groups, v_failed, v_expired, v_keyed, v_now);
     if v_keys is not null then
         perform @._supersede_retries(v_keys);
     end if;
@@ -202,7 +229,7 @@ $$;
 -- outcomes in those that follow.
 create or replace function @._record_outcomes(
     p_lease bigint, p_done_rows tid[], p_done_ids bigint[], p_done_tokens bigint[], p_done_results text[],
-    p_ids bigint[], p_tokens bigint[], p_verdicts text[], p_delays bigint[], p_errors text[]
+    p_ids bigint[], p_tokens bigint[], p_verdicts text[], p_delays bigint[], p_errors text[], p_steps text[]
 ) returns bigint[]
 language plpgsql @pinned_plans set lock_timeout = '20ms' as $$
 declare
@@ -232,7 +259,7 @@ begin
             select id, token, 'complete' as verdict, null::bigint as delay, null as error, result
             from unnest(p_done_ids, p_done_tokens, p_done_results) o(id, token, result)
             union all
-            select *, null from unnest(p_ids, p_tokens, p_verdicts, p_delays, p_errors)
+            select * from unnest(p_ids, p_tokens, p_verdicts, p_delays, p_errors, p_steps)
         ) o, lateral (select has_key from @.running where id = o.id and token = o.token limit 1) r
     )
     select array_agg(id) filter (where free), array_agg(verdict) filter (where free), array_agg(delay) filter (where free),

@@ -144,6 +144,21 @@ begin
 end
 $$;
 
+-- Ends the attempts of workers that were lost. The caller has locked the jobs and their keys.
+--
+-- A job is retried at once after its first crash. After later ones it waits a random time, so
+-- that a job that kills its process stops taking the same others with it.
+create or replace function @._record_crashes(p_ids bigint[], p_reason text) returns void
+language plpgsql as $$
+begin
+    perform @._apply_outcomes(array_agg(id), array_agg('crash'::text),
+        array_agg(case when crashes > 0 then (2 ^ least(crashes, 8) * random() * 1e6)::bigint end),
+        array_agg(jsonb_strip_nulls(jsonb_build_object('message', p_reason, 'max_batch', case when crashes > 0 then 1 end))::text), null)
+    from unnest(p_ids) j(id) left join lateral (select crashes from @.job_detail where id = j.id limit 1) d on true
+    having count(*) > 0;
+end
+$$;
+
 -- Takes back the jobs of dead pools, and returns how many.
 --
 -- After an outage every lease has expired, though the pools are alive. So a lease is
@@ -176,14 +191,8 @@ begin
         from (select id, token from @.running where lease_id = v_lease order by id) j;
         perform @._terminate_holders(v_owners || v_lease);
 
-        -- A job is retried at once after its first crash. After later ones it waits a random
-        -- time, so that a job that kills its process stops taking the same others with it.
         v_locked := @._try_lock_running(v_jobs, v_lease);
-        perform @._apply_outcomes(array_agg(id), array_agg('crash'::text),
-            array_agg(case when crashes > 0 then (2 ^ least(crashes, 8) * random() * 1e6)::bigint end),
-            array_agg('{"message": "the process running this attempt died or lost its lease"}'::text), null)
-        from unnest(v_locked) j(id) left join lateral (select crashes from @.job_detail where id = j.id limit 1) d on true;
-
+        perform @._record_crashes(v_locked, 'the process running this attempt died or lost its lease');
         v_total := v_total + cardinality(v_locked);
         if v_quiet and cardinality(v_locked) = coalesce(cardinality(v_jobs), 0) then
             perform @._delete_lease(v_lease);

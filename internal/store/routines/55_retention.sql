@@ -29,12 +29,17 @@ language plpgsql as $$
 begin
     with removed as (delete from @.done where id = any(p_ids) and finished_at <= p_done_by returning id)
     select array_agg(id) into p_ids from removed;
+    with details as (delete from @.job_detail where id = any(p_ids)),
+         tags as (delete from @.job_tag where job_id = any(p_ids)),
+         steps as (delete from @.step where job_id = any(p_ids)),
+         follow_ups as (delete from @.follow_up where job_id = any(p_ids)),
+         dependencies as (delete from @.dependency where job_id = any(p_ids)),
+         counts as (delete from @.dependency_count where job_id = any(p_ids))
     delete from @.job where id = any(p_ids);
-    delete from @.job_detail where id = any(p_ids);
 end
 $$;
 
--- _remove_jobs for as many of the jobs as fit a budget of bytes and are not locked.
+-- _remove_jobs for as many of the jobs as fit a budget of bytes, are not locked and are not depended on.
 -- over_budget and locked are the jobs that it left, and bytes is the size of the rest.
 create or replace function @._prune_jobs(
     p_ids bigint[], p_done_by timestamptz, p_budget bigint, out over_budget bigint[], out locked bigint[], out bytes bigint
@@ -43,9 +48,15 @@ declare
     v_sizes integer[];
     v_fits  integer;
     v_free  bigint[];
+    v_kept  bigint[];
 begin
+    v_kept := @._still_depended_on(p_ids);
+    if v_kept <> '{}' then
+        p_ids := array(select unnest(p_ids) except select unnest(v_kept));
+    end if;
     select array_agg(id), array_agg(size), coalesce(sum(size), 0) into p_ids, v_sizes, bytes from (
-        select id, j.bytes + coalesce((select octet_length(result) from @.done where id = j.id), 0) as size
+        select id, j.bytes + coalesce((select octet_length(result) from @.done where id = j.id), 0)
+                   + coalesce((select sum(octet_length(value))::integer from @.step where job_id = j.id), 0) as size
         from @._job_data j where id = any(p_ids) offset 0) j;
     if bytes > p_budget then
         v_fits := @._count_within_budget(v_sizes, p_budget);
@@ -55,9 +66,13 @@ begin
     -- A done job is seldom locked, so it is cheaper to try than to lock them all first.
     begin
         perform @._remove_jobs(p_ids, p_done_by);
+        if @._still_depended_on(p_ids) <> '{}' then -- by a job that committed while we waited
+            raise lock_not_available;
+        end if;
     exception when lock_not_available then
         v_free := array(select id from @.job where id = any(p_ids) for update skip locked);
         v_free := array(select id from @.done where id = any(v_free) for update skip locked);
+        v_free := array(select unnest(v_free) except select unnest(@._still_depended_on(v_free)));
         perform @._remove_jobs(v_free, p_done_by);
         locked := array(select unnest(p_ids) except select unnest(v_free));
     end;

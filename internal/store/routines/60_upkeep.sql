@@ -4,7 +4,7 @@
 -- Cancels jobs that have expired. The caller has locked them and their keys.
 create or replace function @._expire_jobs(p_ids bigint[]) returns void
 language sql as $$
-    select @._end_all(p_ids, 'cancel', 'the job expired before it could run')
+    select @._end_all(p_ids, 'expire', 'the job expired before it could run')
 $$;
 
 -- Expires jobs whose time is up, and says whether more may remain.
@@ -31,6 +31,7 @@ declare
     v_windows integer;
     v_rescued integer;
 begin
+    v_more := @._recheck_blocked(v_now) >= 5000 or v_more;
     v_more := @._prune(p_pruned_at, v_now) or v_more;
     v_more := @._tidy_groups(p_lease, v_now) or v_more;
 
@@ -41,10 +42,17 @@ begin
     delete from @.tally where ctid = any(array(
         select ctid from @.tally where minute < v_now - interval '25 hours' order by minute limit 10000 for update skip locked));
 
-    v_rescued := @._rescue(); -- last, because heartbeats wait for the leases that it locks
+    delete from @.sent_signal where ctid = any(array(
+        select ctid from @.sent_signal where sent_at < v_now - interval '30 days' order by sent_at limit 10000 for update skip locked));
+
+    delete from @.sql_worker where ctid = any(array(
+        select ctid from @.sql_worker where seen_at < v_now - interval '1 day' order by queue for update skip locked));
+
+    v_rescued := @._rescue_overdue(v_now) + @._rescue(); -- last, because heartbeats wait for the leases that it locks
 
     return json_build_object(
         'now', @._utc(v_now), 'rescued', v_rescued, 'more', v_more or v_windows = 10000,
+        'next_wake', (select @._utc(wake_at) from @.blocked where wake_at > v_now order by wake_at limit 1),
         'overdue', exists (
             select from @.lease me, @.lease l
             where me.id = p_lease and not l.revoked and l.expires_at < v_now

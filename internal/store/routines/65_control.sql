@@ -93,7 +93,7 @@ declare
     v_waiting bigint[];
     v_ended   bigint[];
 begin
-    select array_agg(id) filter (where stored_in in ('waiting', 'blocked')), array_agg(id) filter (where state in ('failed', 'cancelled'))
+    select array_agg(id) filter (where state in ('ready', 'scheduled', 'retrying')), array_agg(id) filter (where state in ('failed', 'cancelled'))
     into v_waiting, v_ended from @._lock_jobs(p_ids, p_states);
     v_ended := @._retake_keys(v_ended);
     p_ids := v_waiting || v_ended;
@@ -114,10 +114,13 @@ begin
 
     with from_failed as (delete from @.failed where id = any(v_ended) returning id, started_at, attempt),
          from_done as (delete from @.done where id = any(v_ended) returning id, started_at, attempt)
-    insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key, queue, kind, grp)
+    insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key,
+                           max_batch, queue, kind, grp)
     select j.id, v_now, j.started_at, v_now, j.attempt, w.*
-    from (select * from from_failed union all select * from from_done) j, @._waiting_columns(j.id, null) w;
+    from (select * from from_failed union all select * from from_done) j, @._waiting_columns(j.id, null, j.attempt) w;
 
+    perform @._resume_dependencies(v_ended);
+    perform @._update_dependants(v_ended);
     perform @._supersede_retries(array(select key from @._keys_of(v_waiting) where is_next));
     perform @._wake_all();
     return cardinality(p_ids);

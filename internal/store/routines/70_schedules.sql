@@ -80,7 +80,10 @@ begin
         return false;
     end if;
     update @.schedule set next_at = p_next, last_at = coalesce(p_ticks[cardinality(p_ticks)], last_at) where name = p_name;
-    perform @._insert_copies(s.spec, s.payload, cardinality(p_ticks), null, p_name, p_ticks);
+    -- If the job has a key, those of later ticks would be duplicates of the first.
+    if cardinality(p_ticks) > 0 then
+        perform @._insert_specs(array[s.spec], array[s.payload], null, null, p_name, case when s.spec ? 'key' then p_ticks[:1] else p_ticks end);
+    end if;
     return true;
 end
 $$;

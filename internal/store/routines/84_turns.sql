@@ -6,9 +6,10 @@
 --
 -- rooms says how many jobs the limits let each group start. For a group with no room,
 -- untils is when its rate frees up, or heads is the job that holds its line. For an
--- ordered group that has room, heads is the one job that may start.
+-- ordered group that has room, heads is the one job that may start. A call of a batch handler
+-- counts once in each of its groups, so with p_in_batch any room is room for all.
 create or replace function @._walk_groups(
-    s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_busy jsonb,
+    s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_in_batch boolean, p_busy jsonb,
     p_after text, p_upto text, p_limit integer, p_now timestamptz,
     out groups text[], out rooms integer[], out heads bigint[], out untils timestamptz[]
 ) language plpgsql as $$
@@ -18,12 +19,12 @@ begin
         union all
         select next.grp, n + 1 from g, lateral (
             select grp from @.waiting
-            where parked_until is null and queue = p_queue and priority = p_priority and grp > g.name and kind = any(p_kinds)
+            where parked_until is null and queue = p_queue and priority = p_priority and grp > g.name and coalesce(kind = any(p_kinds), true)
             order by grp, run_at limit 1) next
         where n < p_limit and (p_upto is null or next.grp <= p_upto)
     )
     select array_agg(name),
-           array_agg(greatest(0, least(1000000, s.group_concurrency - busy, coalesce(r.room, s.group_rate),
+           array_agg(greatest(0, least(1000000, least(s.group_concurrency - busy, coalesce(r.room, s.group_rate)) * case when p_in_batch then 1000000::bigint else 1 end,
                case when s.ordered then (busy = 0 and h.startable)::integer end))::integer),
            array_agg(case when not h.startable or busy = 0 and coalesce(r.room, 1) > 0 then h.id end),
            array_agg(case when r.room <= 0 then r.free_at end)
@@ -32,7 +33,7 @@ begin
     cross join lateral (select coalesce((p_busy->>name)::integer, 0) as busy offset 0) b
     left join lateral @._rate_room(p_queue, name, s.group_rate, s.group_rate_per, p_now) r on true
     left join lateral (
-        select id, stored_in = 'waiting' and run_at <= p_now and kind = any(p_kinds) as startable
+        select id, stored_in = 'waiting' and run_at <= p_now and coalesce(kind = any(p_kinds), true) as startable
         from @._first_in_line(p_queue, name) where s.ordered offset 0) h on true
     where n > 0;
 end
@@ -42,36 +43,38 @@ $$;
 -- The group '' stands for the jobs that have none. The jobs come out of the claim's bytes
 -- and connections, and truncated says that those ran out.
 create or replace function @._pick_jobs(
-    p_queue text, p_priority smallint, p_kinds text[], p_tx_kinds text[], p_groups text[], p_rooms integer[], p_heads bigint[],
+    p_claimer @._claimer, p_queue text, p_priority smallint, p_groups text[], p_rooms integer[], p_heads bigint[],
     p_share integer, p_limit integer, p_after_at timestamptz, p_after_id bigint, p_now timestamptz,
     inout bytes bigint, inout connections integer, out rows tid[], out groups text[], out truncated boolean
 ) language plpgsql as $$
 declare
+    v_kinds text[] := p_claimer.kinds;
     v_sizes integer[];
     v_total bigint;
     v_in_tx boolean[];
     v_taken integer;
 begin
     select array_agg(row), array_agg(name), array_agg(size), coalesce(sum(size), 0),
-           array_agg(kind = any(p_tx_kinds)) filter (where p_tx_kinds is not null)
+           array_agg(kind = any(p_claimer.tx_kinds)) filter (where p_claimer.tx_kinds is not null)
     into rows, groups, v_sizes, v_total, v_in_tx from (
-        select j.*, g.name from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
+        select j.row, j.kind, @._claim_size(j.bytes, j.max_batch, p_claimer.linger is not null) as size, g.name
+        from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
             select * from (
-                select ctid as row, w.bytes as size, kind from @.waiting w
+                select ctid as row, w.bytes, max_batch, kind from @.waiting w
                 where g.name = '' and grp is null and queue = p_queue and priority = p_priority
                   and (run_at, id) > (p_after_at, p_after_id) and run_at <= p_now
-                  and kind = any(p_kinds) and (expires_at is null or expires_at > p_now)
+                  and coalesce(kind = any(v_kinds), true) and (expires_at is null or expires_at > p_now)
                 order by run_at, id limit p_share for update skip locked) ungrouped
             union all
             select * from (
-                select ctid, w.bytes, kind from @.waiting w
+                select ctid, w.bytes, max_batch, kind from @.waiting w
                 where g.name <> '' and g.head is null
                   and parked_until is null and queue = p_queue and priority = p_priority and grp = g.name
-                  and kind = any(p_kinds) and (expires_at is null or expires_at > p_now)
+                  and coalesce(kind = any(v_kinds), true) and (expires_at is null or expires_at > p_now)
                 order by run_at, id limit least(g.room, p_share) for update skip locked) grouped
             union all
             select * from (
-                select ctid, w.bytes, kind from @.waiting w
+                select ctid, w.bytes, max_batch, kind from @.waiting w
                 where g.head is not null and id = g.head and run_at <= p_now and (expires_at is null or expires_at > p_now)
                 for update skip locked) head_of_line
         ) j
@@ -79,7 +82,9 @@ begin
         limit p_limit
     ) picked;
 
-    v_taken := @._count_that_fit(v_sizes, v_total, bytes, v_in_tx, connections);
+    -- Only the first job of a whole claim may be larger than what is left.
+    v_taken := case when v_sizes[1] > bytes and bytes < @._reply_budget() then 0
+                    else @._count_that_fit(v_sizes, v_total, bytes, v_in_tx, connections) end;
     bytes := bytes - v_total;
     connections := connections - coalesce(cardinality(array_positions(v_in_tx, true)), 0);
     truncated := bytes < 0 or connections < 0;
@@ -94,8 +99,8 @@ $$;
 -- served last to the end, and then from '' back to that group, taking one job from each.
 -- If workers are left, further rounds share them evenly among the groups that may have more.
 create or replace function @._take_turns(
-    s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_tx_kinds text[], p_busy jsonb, p_room integer,
-    p_after_at timestamptz, p_after_id bigint, p_lease bigint, p_token bigint, p_seq bigint, p_now timestamptz,
+    p_claimer @._claimer, s @.queue_setting, p_queue text, p_priority smallint, p_busy jsonb, p_room integer,
+    p_after_at timestamptz, p_after_id bigint, p_seq bigint, p_now timestamptz,
     inout served text, inout bytes bigint, inout connections integer,
     out jobs @._claimed[],
     out groups text[],       -- of those jobs
@@ -129,7 +134,7 @@ begin
             v_share := greatest(p_room / cardinality(v_more), 1);
         else
             v_stride := p_room + least(v_skipped, 1000); -- longer where many groups have no room
-            w := @._walk_groups(s, p_queue, p_priority, p_kinds, p_busy, coalesce(v_after, ''),
+            w := @._walk_groups(s, p_queue, p_priority, p_claimer.kinds, p_claimer.linger is not null, p_busy, coalesce(v_after, ''),
                 case when v_phase = 'from the start' then v_start end, v_stride, p_now);
             v_no_room := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
             if v_no_room > 0 then
@@ -153,12 +158,12 @@ begin
             end if;
         end if;
 
-        p := @._pick_jobs(p_queue, p_priority, p_kinds, p_tx_kinds, w.groups, w.rooms, w.heads,
+        p := @._pick_jobs(p_claimer, p_queue, p_priority, w.groups, w.rooms, w.heads,
             v_share, p_room, p_after_at, p_after_id, p_now, bytes, connections);
         bytes := p.bytes;
         connections := p.connections;
         if p.rows is not null then
-            jobs := jobs || array(select j from @._start_jobs(p.rows, p_lease, p_token, p_seq, p_now) j);
+            jobs := jobs || array(select j from @._start_jobs(p_claimer, p.rows, p_seq, p_now) j);
             groups := groups || p.groups;
             served := p.groups[cardinality(p.groups)];
             p_room := p_room - cardinality(p.rows);

@@ -1,13 +1,14 @@
 -- The claim for a queue that has limits or grouped jobs. _claim sends pools here.
 
--- Lists the groups of a queue's running jobs ('' for none), one element for each job.
+-- Counts the slots that a queue's running jobs take, and lists their groups ('' for none). A job
+-- takes a slot. A call of a batch handler takes one in the queue, and one in each of its groups.
 --
 -- running has no index of every job by queue, since plain jobs would pay for it. Under
 -- a concurrency limit each claim has a number, which is indexed. A job that runs now
 -- was therefore either seen by the last count, which p_turn holds, or claimed since.
 -- Only the first count after the limits change reads the whole table.
 create or replace function @._count_running(
-    p_queue text, p_turn @.turn, p_revision bigint, out groups text[], out open bigint[], out unnumbered bigint[]
+    p_queue text, p_turn @.turn, p_revision bigint, out slots integer, out groups text[], out open bigint[], out unnumbered bigint[]
 ) language plpgsql as $$
 begin
     if p_turn.revision is distinct from p_revision then
@@ -15,16 +16,19 @@ begin
         p_turn.open := null;
         p_turn.unnumbered := array(select id from @.running where queue = p_queue and seq is null order by id);
     end if;
-    select coalesce(array_agg(coalesce(grp, '')), '{}'), array_agg(distinct seq) filter (where seq is not null),
-           array_agg(id) filter (where seq is null)
-    into groups, open, unnumbered from (
+    with running as materialized (
         select j.* from unnest(p_turn.open) o(seq), lateral (
-            select id, grp, seq from @.running where queue = p_queue and seq between o.seq and o.seq order by seq) j
+            select id, grp, seq, token, in_batch from @.running where queue = p_queue and seq between o.seq and o.seq order by seq) j
         union all
-        (select id, grp, seq from @.running where queue = p_queue and seq >= p_turn.seq order by seq)
+        (select id, grp, seq, token, in_batch from @.running where queue = p_queue and seq >= p_turn.seq order by seq)
         union all
-        select id, grp, seq from @.running where id = any(p_turn.unnumbered) and seq is null
-    ) running;
+        select id, grp, seq, token, in_batch from @.running where id = any(p_turn.unnumbered) and seq is null
+    )
+    select count(*) filter (where not in_batch) + count(distinct token) filter (where in_batch),
+           array_agg(coalesce(grp, '')) filter (where not in_batch)
+               || array(select coalesce(grp, '') from running where in_batch group by token, grp),
+           array_agg(distinct seq) filter (where seq is not null), array_agg(id) filter (where seq is null)
+    into slots, groups, open, unnumbered from running;
 end
 $$;
 
@@ -32,21 +36,25 @@ $$;
 -- at the queue's lock, and each sees the last one's commit. A slot is then simply a row
 -- of running, and lasts exactly as long as the attempt.
 create or replace function @._claim_fair(
-    p_lease bigint, p_epoch integer, p_token bigint, p_kinds text[], p_tx_kinds text[], p_connections integer,
-    p_horizon bigint, p_queue text, p_want integer, p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[]
+    p_claimer @._claimer, p_connections integer, p_horizon bigint, p_queue text, p_want integer,
+    p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[]
 ) returns setof @._claimed
 language plpgsql @pinned_plans set lock_timeout = '200ms' as $$
 declare
     s           @.queue_setting;
     t           @.turn;
-    v_live      boolean := @._check_lease(p_lease, p_epoch);
-    v_kinds     bigint := hash_array_extended(p_kinds, 0);
+    v_live      boolean := @._check_lease(p_claimer.lease, p_claimer.epoch);
+    v_kinds     bigint := coalesce(hash_array_extended(p_claimer.kinds, 0), 0);
+    v_batch     boolean := p_claimer.linger is not null;
     v_exclusive boolean;
     v_counting  boolean;
     v_now       timestamptz;
     v_seq       bigint;
     v_running   text[] := '{}'; -- the group of each running job
-    v_room      integer := p_want;
+    v_slots     integer;
+    v_starts    integer := p_want; -- how many the queue's limits allow
+    v_room      integer := 0;      -- how many more jobs to take
+    v_counted   text[] := '{}';    -- the groups of the starts so far
     v_rate      record;
     v_cursor    record;
     v_taken     record;
@@ -76,9 +84,9 @@ begin
     v_seq := @._next_claim_seq();
 
     if s.paused then
-        v_room := 0;
+        v_starts := 0;
     elsif (s.limited or s.stale) and not v_exclusive then -- limits were set while we took the lock
-        v_room := 0;
+        v_starts := 0;
         v_truncated := true;
     else
         v_truncated := @._unpark_due(p_queue, v_now);
@@ -90,16 +98,24 @@ begin
 
         v_counting := coalesce(s.ordered or s.concurrency > 0 or s.group_concurrency > 0, false);
         if v_counting then
-            select * into v_running, t.open, t.unnumbered from @._count_running(p_queue, t, s.revision);
-            v_room := least(v_room, s.concurrency - cardinality(v_running));
+            select * into v_slots, v_running, t.open, t.unnumbered from @._count_running(p_queue, t, s.revision);
+            v_starts := least(v_starts, s.concurrency - v_slots);
         end if;
         if s.rate is not null then
             select * into v_rate from @._rate_room(p_queue, '', s.rate, s.rate_per, v_now);
-            if coalesce(v_rate.room, s.rate) < v_room then
-                v_room := coalesce(v_rate.room, s.rate);
+            if coalesce(v_rate.room, s.rate) < v_starts then
+                v_starts := coalesce(v_rate.room, s.rate);
                 v_next := coalesce(v_rate.free_at, v_now + s.rate_per);
             end if;
         end if;
+    end if;
+
+    if v_starts > 0 then
+        v_room := case when v_batch then p_want else v_starts end;
+    end if;
+    if v_room > 0 and p_claimer.linger > 0 then
+        v_next := @._lingers_until(p_claimer, p_queue, p_want, p_priorities, p_after_at, p_after_id, v_now);
+        v_room := case when v_next is null then v_room else 0 end;
     end if;
 
     if v_room > 0 then
@@ -113,7 +129,7 @@ begin
                         order by grp, run_at limit 1) j
                     limit 1) is not null as has_grouped
             from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id)
-            left join lateral @._first_after(p_queue, c.priority, p_kinds, c.at, c.id, v_now) first on true
+            left join lateral @._first_after(p_queue, c.priority, p_claimer.kinds, c.at, c.id, v_now) first on true
         loop
             v_positions := v_positions || json_build_object('priority', v_cursor.priority, 'after_at', @._utc(v_cursor.at), 'after_id', v_cursor.id);
             v_scan := v_cursor.scan;
@@ -121,9 +137,9 @@ begin
             continue when v_room = 0 or v_bytes < 0 or p_connections < 0 or not (v_cursor.has_ungrouped or v_cursor.has_grouped);
 
             if v_cursor.has_grouped then
-                v_taken := @._take_turns(s, p_queue, v_cursor.priority, p_kinds, p_tx_kinds,
+                v_taken := @._take_turns(p_claimer, s, p_queue, v_cursor.priority,
                     case when s.ordered or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
-                    v_cursor.at, v_cursor.id, p_lease, p_token, case when v_counting then v_seq end, v_now,
+                    v_cursor.at, v_cursor.id, case when v_counting then v_seq end, v_now,
                     t.served[v_cursor.priority], v_bytes, p_connections);
                 return query select * from unnest(v_taken.jobs);
                 v_moved := v_moved or v_taken.served <> t.served[v_cursor.priority];
@@ -134,22 +150,28 @@ begin
             else -- there are no turns to take
                 select rows, coalesce(groups, '{}'), bytes, connections, v_truncated or truncated
                 into v_rows, v_groups, v_bytes, p_connections, v_truncated
-                from @._pick_jobs(p_queue, v_cursor.priority, p_kinds, p_tx_kinds, '{""}', '{1}', null,
+                from @._pick_jobs(p_claimer, p_queue, v_cursor.priority, '{""}', '{1}', null,
                     v_room, v_room, v_cursor.at, v_cursor.id, v_now, v_bytes, p_connections);
-                return query select * from @._start_jobs(v_rows, p_lease, p_token, case when v_counting then v_seq end, v_now);
+                return query select * from @._start_jobs(p_claimer, v_rows, case when v_counting then v_seq end, v_now);
             end if;
 
+            v_room := v_room - cardinality(v_groups);
+            v_starts := cardinality(v_groups);
+            if v_batch then -- the call is one start in the queue, and one in each group
+                v_starts := (v_starts > 0 and v_counted = '{}')::integer;
+                v_groups := array(select unnest(v_groups) except select unnest(v_counted));
+                v_counted := v_counted || v_groups;
+            end if;
             if s.rate is not null then
-                perform @._log_starts(p_queue, array_fill(''::text, array[cardinality(v_groups)]), s.rate_per, v_now);
+                perform @._log_starts(p_queue, array_fill(''::text, array[v_starts]), s.rate_per, v_now);
             end if;
             if s.group_rate is not null then
                 perform @._log_starts(p_queue, array_remove(v_groups, ''), s.group_rate_per, v_now);
             end if;
             v_running := v_running || v_groups;
-            v_room := v_room - cardinality(v_groups);
         end loop;
         if v_room > 0 then
-            v_next := least(v_next, (select at from @._next_due(p_queue, p_kinds, v_now, v_now + @._micros(p_horizon))));
+            v_next := least(v_next, (select at from @._next_due(p_queue, p_claimer.kinds, v_now, v_now + @._micros(p_horizon))));
         end if;
     end if;
 

@@ -26,7 +26,10 @@ language sql stable as $$
         'created_at', @._utc(j.created_at), 'run_at', @._utc(j.run_at), 'started_at', @._utc(j.started_at),
         'finished_at', @._utc(j.finished_at), 'updated_at', @._utc(j.updated_at), 'expires_at', @._utc(j.expires_at),
         'schedule', j.schedule, 'tick', @._utc(j.tick), 'payload', j.payload, 'progress', j.progress, 'result', j.result,
-        'metadata', j.metadata, 'errors', j.errors)
+        'metadata', j.metadata, 'errors', j.errors,
+        'tags', (select json_agg(tag) from (select tag from @.job_tag where job_id = j.id order by job_id, tag) t),
+        'dependencies', (select json_build_object('total', total, 'completed', completed, 'failed', failed, 'cancelled', cancelled)
+                         from @._dependency_count(j.id)))
 $$;
 
 -- What a job adds to a reply.

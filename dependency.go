@@ -1,0 +1,83 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/queue/queue/internal/model"
+)
+
+const (
+	maxDependencies  = 1_000_000 // added by one call
+	maxFollowUpDepth = 8
+)
+
+// Dependencies counts the jobs that a job waits for: their Total, and how many of them have
+// Completed, Failed or been Cancelled.
+type Dependencies = model.Dependencies
+
+// After keeps the job in [StateBlocked] until the jobs with these ids have completed. While one
+// of them has failed, it stays blocked, since that one can be retried. If one is cancelled,
+// deleted or expires, the job is cancelled too.
+//
+// An id that does not exist is [ErrNotFound]. Several After and [AfterEnd] options add up.
+func After(ids ...int64) InsertOption {
+	return func(o *insertOptions) { o.extras.After = addIDs(o.extras.After, ids) }
+}
+
+// AfterEnd is like [After], but any end will do: completed, failed or cancelled.
+func AfterEnd(ids ...int64) InsertOption {
+	return func(o *insertOptions) { o.extras.AfterEnd = addIDs(o.extras.AfterEnd, ids) }
+}
+
+// addIDs never returns nil, which would mean that the option was not given.
+func addIDs(have, ids []int64) []int64 {
+	return append(append(make([]int64, 0, len(have)+len(ids)), have...), ids...)
+}
+
+// Before adds the job to those that a blocked job waits for, so that a batch can grow while it
+// runs. That job must be waiting for others; otherwise the insert is [ErrWrongState]. If it has
+// an [AfterEnd] option, any end of the new job will do. A duplicate adds nothing.
+func Before(id int64) InsertOption { return func(o *insertOptions) { o.extras.Before = &id } }
+
+// OnFailure has p inserted if the job fails for good or expires, in the same transaction. It is an
+// ordinary job, with the failed job's metadata, and its FollowUpFor is the failed job's id. Give it
+// options with [With]; it cannot have a unique key or dependencies.
+func OnFailure(p Payload) InsertOption { return func(o *insertOptions) { o.onFailure = &p } }
+
+// IDs returns the ids of inserted jobs, for [After], [AfterEnd] or [Join].
+func IDs(inserted []Inserted) []int64 {
+	ids := make([]int64, len(inserted))
+	for i, in := range inserted {
+		ids[i] = in.ID
+	}
+	return ids
+}
+
+func (pr *preparer) prepareFollowUp(p *Payload) (*model.StoredJob, error) {
+	if p == nil {
+		return nil, nil
+	}
+	if pr.depth == maxFollowUpDepth { // as when a type's Options name the type itself
+		return nil, fmt.Errorf("follow-ups can be nested %d deep", maxFollowUpDepth)
+	}
+	job, err := (&preparer{depth: pr.depth + 1}).prepare(*p)
+	if err != nil {
+		return nil, err
+	}
+	if job.KeyMode != "" {
+		return nil, errors.New("a follow-up cannot have a unique key, since each failure gets its own")
+	}
+	return &model.StoredJob{Spec: job.Spec, Payload: string(job.Payload)}, checkTemplate(job.Spec)
+}
+
+func checkDependencyCount(jobs []model.NewJob) error {
+	total := 0
+	for _, job := range jobs {
+		total += len(job.After) + len(job.AfterEnd)
+	}
+	if total > maxDependencies {
+		return fmt.Errorf("one call can add %d dependencies, not %d; have the jobs wait for one job that waits for the rest", maxDependencies, total)
+	}
+	return nil
+}

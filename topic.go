@@ -1,0 +1,138 @@
+package queue
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/store"
+)
+
+// Publish inserts one job for each subscription to p's kind, and reports on them in the order of
+// the subscriptions' names. With no subscription it inserts nothing, and returns no results. Like
+// [Insert], it takes effect when db's transaction commits.
+//
+// The options apply to each job, and a unique key to each subscription separately. Every
+// subscription has its own queue, so [OnQueue] is refused.
+func Publish(ctx context.Context, db DB, p Payload, opts ...InsertOption) ([]Inserted, error) {
+	pr := preparer{opts: opts}
+	job, err := pr.prepare(p)
+	return query(ctx, db, "publish"+label(pr.kind), func(s store.Schema, db store.DB) ([]Inserted, error) {
+		if err != nil {
+			return nil, err
+		}
+		var given insertOptions
+		if given.apply(opts); given.queue != "" {
+			return nil, errors.New("each subscription has its own queue, so give OnQueue to Subscription instead")
+		}
+		if err := checkDependencyCount([]model.NewJob{job}); err != nil {
+			return nil, err
+		}
+		origin, err := originOf(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		return s.Publish(ctx, db, job, origin)
+	})
+}
+
+// Subscription makes a handler work the events that are published with its payload's kind, under
+// this name. Its options override the publisher's. Its jobs have the kind "kind/name", so a
+// registry can hold several subscriptions to one type, and a plain handler beside them.
+//
+// A pool stores the subscription when it starts. It then collects events, even while no pool
+// runs, until [Unsubscribe].
+func Subscription(name string, opts ...InsertOption) HandlerOption {
+	return func(h *handler) { h.subscribe = &subscriptionOption{name, opts} }
+}
+
+type subscriptionOption struct {
+	name string
+	opts []InsertOption
+}
+
+// Subscribe creates or changes a subscription without a pool, so that events are collected
+// before their handler is deployed, or for a SQL worker.
+func Subscribe(ctx context.Context, db DB, kind, name string, opts ...InsertOption) error {
+	return command(ctx, db, "subscribe", func(s store.Schema, db store.DB) error {
+		sub, _, err := newSubscription(kind, name, defaultQueue, opts)
+		if err != nil {
+			return err
+		}
+		return s.Subscribe(ctx, db, sub)
+	})
+}
+
+// Unsubscribe removes a subscription; an unknown one is [ErrNotFound]. The jobs that it already
+// has stay. A pool that still has it stores it again at its next start.
+func Unsubscribe(ctx context.Context, db DB, kind, name string) error {
+	return command(ctx, db, fmt.Sprintf("unsubscribe %.80q from %.80q", name, kind), func(s store.Schema, db store.DB) error {
+		if !model.Storable(kind + name) {
+			return ErrNotFound
+		}
+		existed, err := s.Unsubscribe(ctx, db, kind, name)
+		if err == nil && !existed {
+			return ErrNotFound
+		}
+		return err
+	})
+}
+
+// SubscriptionInfo describes a stored subscription.
+type SubscriptionInfo struct {
+	// Kind is that of the events, and JobKind that of the jobs which the subscription gets.
+	Kind      string    `json:"kind"`
+	Name      string    `json:"name"`
+	JobKind   string    `json:"job_kind"`
+	Queue     string    `json:"queue"`
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// Subscriptions lists the stored subscriptions, by kind and then by name.
+func Subscriptions(ctx context.Context, db DB) ([]SubscriptionInfo, error) {
+	return query(ctx, db, "list subscriptions", func(s store.Schema, db store.DB) ([]SubscriptionInfo, error) {
+		return store.Subscriptions[SubscriptionInfo](ctx, s, db)
+	})
+}
+
+// newSubscription checks a subscription, and also returns its queue.
+func newSubscription(kind, name, typeQueue string, opts []InsertOption) (model.Subscription, string, error) {
+	sub := model.Subscription{Kind: kind, Name: name}
+	o := insertOptions{queue: typeQueue, maxAttempts: defaultMaxAttempts}
+	o.apply(opts)
+	spec := o.spec(kind)
+	var (
+		p   problems
+		err error
+	)
+	spec.OnFailure, err = new(preparer).prepareFollowUp(o.onFailure)
+	p.add(errors.Join(err, o.check(), checkTemplate(&spec), model.CheckName("kind", kind, maxName),
+		model.CheckName("subscription's name", name, maxName-len(kind)-1)))
+	if strings.Contains(name, "/") {
+		p.addf("the subscription's name %.80q holds a slash", name)
+	}
+
+	// Only what the options set may replace the publisher's choice. Most fields are left out of the
+	// JSON when they are not set. The two that never are can be told by applying the options again.
+	var fields map[string]json.RawMessage
+	data, _ := json.Marshal(spec) // a spec always encodes, and decodes as an object
+	_ = json.Unmarshal(data, &fields)
+	unset := insertOptions{priority: math.MinInt, maxAttempts: math.MinInt}
+	if unset.apply(opts); unset.priority == math.MinInt {
+		delete(fields, "priority")
+	}
+	if unset.maxAttempts == math.MinInt {
+		delete(fields, "max_attempts")
+	}
+	delete(fields, "kind")
+	if spec.Delay > 0 {
+		fields["run_at"] = json.RawMessage("null")
+	}
+	sub.Options, _ = json.Marshal(fields)
+	return sub, o.queue, errors.Join(p...)
+}
