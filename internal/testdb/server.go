@@ -2,15 +2,11 @@ package testdb
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
 	"sync"
 	"time"
-
-	"github.com/testcontainers/testcontainers-go"
-	"github.com/testcontainers/testcontainers-go/modules/postgres"
 
 	"github.com/queue/queue/internal/pgserver"
 )
@@ -28,6 +24,12 @@ var settings = map[string]string{
 	"max_connections":  "300",
 }
 
+// StartContainer runs a PostgreSQL image with the given settings, and returns the server's URL.
+// Importing queuetest/docker sets it, so that only those who want containers depend on testcontainers.
+var StartContainer = func(context.Context, string, map[string]string) (url string, err error) {
+	return "", errors.New(`to run PostgreSQL in a container, add this to a test file of the package: import _ "github.com/queue/queue/queuetest/docker"`)
+}
+
 // sharedServer returns the connection string of this process's server, which it starts on first use.
 var sharedServer = sync.OnceValues(chooseServer)
 
@@ -39,11 +41,11 @@ func chooseServer() (string, error) {
 		return url, nil
 	}
 	if image := os.Getenv(imageVariable); image != "" {
-		return startContainer(ctx, image)
+		return StartContainer(ctx, image, settings)
 	}
 	server, err := pgserver.Start(ctx, settings)
 	if errors.Is(err, pgserver.ErrNotInstalled) {
-		url, containerErr := startContainer(ctx, defaultImage)
+		url, containerErr := StartContainer(ctx, defaultImage, settings)
 		if containerErr == nil {
 			return url, nil
 		}
@@ -55,23 +57,4 @@ func chooseServer() (string, error) {
 		return "", err
 	}
 	return server.URL(), nil
-}
-
-// startContainer leaves the container to testcontainers' reaper, which removes it when the process ends.
-func startContainer(ctx context.Context, image string) (url string, err error) {
-	defer func() {
-		if cause := recover(); cause != nil { // testcontainers can panic when it finds no Docker
-			err = fmt.Errorf("run %s in Docker: %v", image, cause)
-		}
-	}()
-	var args []string
-	for name, value := range settings {
-		args = append(args, "-c", name+"="+value)
-	}
-	container, err := postgres.Run(ctx, image,
-		postgres.WithPassword(rand.Text()), testcontainers.WithCmdArgs(args...), postgres.BasicWaitStrategies())
-	if err != nil {
-		return "", fmt.Errorf("run %s in Docker: %w", image, err)
-	}
-	return container.ConnectionString(ctx, "sslmode=disable")
 }

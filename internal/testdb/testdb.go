@@ -8,7 +8,8 @@
 //  4. a container of postgres:18-alpine;
 //  5. a throwaway server of a downloaded PostgreSQL.
 //
-// What is started goes away with the process, so tests need no TestMain.
+// Containers need an import of queuetest/docker. What is started goes away with the process, so
+// tests need no TestMain.
 package testdb
 
 import (
@@ -28,18 +29,35 @@ import (
 // connections to it remain. Without a server the test fails; it is never skipped.
 func New(t testing.TB) string {
 	t.Helper()
+	return newOn(t, requireServer(t))
+}
+
+func requireServer(t testing.TB) string {
+	t.Helper()
 	server, err := sharedServer()
 	if err != nil {
 		t.Fatalf("no PostgreSQL to test on: %v", err)
 	}
-	return newOn(t, server)
+	return server
 }
 
 func newOn(t testing.TB, server string) string {
 	t.Helper()
-	name := "queue_test_" + strings.ToLower(rand.Text())
+	return create(t, server, createEmpty)
+}
+
+func createEmpty(ctx context.Context, conn *pgx.Conn, name string) error {
 	// Unlike template1, template0 holds nobody's additions, and no session on it can block the copy.
-	if err := execute(server, "CREATE DATABASE "+name+" TEMPLATE template0"); err != nil {
+	_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0")
+	return err
+}
+
+// create has createDatabase make a database of a new name, and drops it when the test ends.
+func create(t testing.TB, server string, createDatabase func(ctx context.Context, conn *pgx.Conn, name string) error) string {
+	t.Helper()
+	name := "queue_test_" + strings.ToLower(rand.Text())
+	err := withConn(server, func(ctx context.Context, conn *pgx.Conn) error { return createDatabase(ctx, conn, name) })
+	if err != nil {
 		t.Fatalf("create a test database (%s, if set, must name a running server and a role with CREATEDB): %v", urlVariable, err)
 	}
 	t.Cleanup(func() {
@@ -50,8 +68,15 @@ func newOn(t testing.TB, server string) string {
 	return withDatabase(server, name)
 }
 
-// execute uses a connection of its own, so that none is left for a leak check to find.
 func execute(server, sql string) error {
+	return withConn(server, func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	})
+}
+
+// withConn gives fn a connection of its own, so that none is left for a leak check to find.
+func withConn(server string, fn func(context.Context, *pgx.Conn) error) error {
 	// Not the test's context, which has ended by the time of its cleanup.
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
@@ -59,8 +84,7 @@ func execute(server, sql string) error {
 	if err != nil {
 		return err
 	}
-	_, err = conn.Exec(ctx, sql)
-	return errors.Join(err, conn.Close(ctx))
+	return errors.Join(fn(ctx, conn), conn.Close(ctx))
 }
 
 // withDatabase points a valid connection string at another database. It edits the text because

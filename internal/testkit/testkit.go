@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
+
+	_ "github.com/queue/queue/queuetest/docker" // for machines that have only Docker
 )
 
 // Main runs a package's tests, and fails if they leave a goroutine behind.

@@ -1,0 +1,3 @@
+package examples_test
+
+import _ "github.com/queue/queue/queuetest/docker" // for machines that have only Docker
