@@ -37,7 +37,7 @@ type queueRow struct {
 
 // columns are the states in the order that someone on call cares about them.
 var columns = []queue.State{
-	queue.StateReady, queue.StateRunning, queue.StateScheduled, queue.StateRetrying,
+	queue.StateReady, queue.StateRunning, queue.StateScheduled, queue.StateBlocked, queue.StateRetrying,
 	queue.StateFailed, queue.StateCompleted, queue.StateCancelled,
 }
 
@@ -83,7 +83,7 @@ func (d *dashboard) overview(ctx context.Context, req request) (view, error) {
 		completed.chart("Completed", "completed", "No job completed in this time."),
 		errored.chart("Failed attempts", "failed", "No attempt failed in this time."),
 	}
-	data.Tiles = countStates(stats, "", columns[:5]...)
+	data.Tiles = countStates(stats, "", columns[:6]...)
 	for i, q := range stats {
 		completed, errored := seriesOf(byQueue[q.Name], data.Span, req.now)
 		top := max(slices.Max(completed.counts), slices.Max(errored.counts))

@@ -40,7 +40,7 @@ func TestOverview(t *testing.T) {
 	s = s.with(allow(dashboard.Steer))
 	p := s.get("")
 	assert.Contains(t, p.text(), `No live pool works queue "default", and 1 job is ready. Start a pool`)
-	assert.Contains(t, p.text(), "default 4 at once · 5 per 1m per group 1 0 0 0 1 1 0 2d 1h 0 Pause")
+	assert.Contains(t, p.text(), "default 4 at once · 5 per 1m per group 1 0 0 0 0 1 1 0 2d 1h 0 Pause")
 	assert.NotContains(t, p.text(), "estimate")
 	assert.Contains(t, p, "Completed: 2 in the last 1 hour")
 	assert.Contains(t, p, "Failed attempts: 1 in the last 1 hour")

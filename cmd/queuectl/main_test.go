@@ -143,7 +143,7 @@ func TestBadCommandLines(t *testing.T) {
 		"stats --nope":                    "unknown flag",
 		"jobs show":                       "queuectl jobs show --help",
 		"jobs show 1x":                    `"1x" is not a job's id`,
-		"jobs list --state dead":          "the states are scheduled, ready",
+		"jobs list --state dead":          "the states are blocked, scheduled, ready",
 		"jobs list --state=":              "the states are",
 		"jobs list --limit 0":             "from 1 to 10000",
 		"jobs list --older-than 3":        "such as 90s",

@@ -22,7 +22,7 @@ func TestEmptyResults(t *testing.T) {
 func TestStats(t *testing.T) {
 	t.Parallel()
 	c := mixed(t)
-	assert.Regexp(t, `^QUEUE +SCHEDULED +READY +RUNNING +RETRYING +COMPLETED +FAILED +CANCELLED .*\ndefault +1 +0 +0 +0 +1 +1 +0 +- +0\n$`, c.ok("stats"))
+	assert.Regexp(t, `^QUEUE +BLOCKED +SCHEDULED +READY +RUNNING +RETRYING +COMPLETED +FAILED +CANCELLED .*\ndefault +0 +1 +0 +0 +0 +1 +1 +0 +- +0\n$`, c.ok("stats"))
 	assert.EqualValues(t, 1, decoded[[]queue.QueueStats](c, "stats")[0].Counts[queue.StateFailed])
 }
 
@@ -33,7 +33,7 @@ func TestStatsMarkEstimates(t *testing.T) {
 		Name: "mail", Counts: map[queue.State]int64{queue.StateReady: 1_002_000}, Estimated: []queue.State{queue.StateReady},
 		OldestWait: 90 * time.Second, Paused: true, HeldGroups: 2, Limits: queue.Limits{Ordered: true},
 	}})
-	assert.Regexp(t, `mail +0 +~1,002,000 +0 .* 1m30s +0 +paused, ordered, 2 groups held\n\n~ marks an estimate`, p.text.String())
+	assert.Regexp(t, `mail +0 +0 +~1,002,000 +0 .* 1m30s +0 +paused, ordered, 2 groups held\n\n~ marks an estimate`, p.text.String())
 }
 
 func TestSchedules(t *testing.T) {

@@ -16,7 +16,7 @@ func TestStatesAreThoseThatWouldChange(t *testing.T) {
 	t.Parallel()
 	assert.Equal(t, states{"failed"}, operator.Retry.States(nil))
 	assert.Equal(t, states{"scheduled"}, operator.Retry.States(states{"running", "scheduled"}))
-	assert.Equal(t, states{"scheduled", "ready", "running", "retrying", "failed"}, operator.Cancel.States(nil))
+	assert.Equal(t, states{"blocked", "scheduled", "ready", "running", "retrying", "failed"}, operator.Cancel.States(nil))
 	assert.Equal(t, states{}, operator.Delete.States(states{}), "an empty list is not the default")
 	assert.Equal(t, states{}, operator.Delete.States(states{"running"}), "not nil, which would match every state")
 }
