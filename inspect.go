@@ -3,10 +3,12 @@ package queue
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
@@ -33,14 +35,14 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 		// A reply is bounded in bytes, so large jobs can take several.
 		found := make(map[int64]*Info, len(ids))
 		for left := slices.Clone(ids); len(left) > 0; {
-			jobs, next, err := s.GetIDs(ctx, db, left)
+			page, err := s.GetIDs(ctx, db, left)
 			if err != nil {
 				return nil, err
 			}
-			for _, job := range jobs {
+			for _, job := range page.Jobs {
 				found[job.ID] = job
 			}
-			left = slices.DeleteFunc(left, func(id int64) bool { return next == 0 || id >= next })
+			left = slices.DeleteFunc(left, func(id int64) bool { return page.Next == 0 || id >= page.Next })
 		}
 		jobs := make([]*Info, 0, len(found))
 		for _, id := range ids {
@@ -61,8 +63,8 @@ func get(ctx context.Context, s store.Schema, db store.DB, id int64) (*Info, err
 	return job, err
 }
 
-// Filter chooses jobs by their States, Kinds, Queues, Groups, Errors, CreatedBefore and
-// FinishedBefore; see [model.Filter]. A job must match every field that is set. The zero
+// Filter chooses jobs by their state, kind, queue, group, tag, schedule, dependencies, text
+// and times; see [model.Filter] for its fields. A job must match every field that is set. The zero
 // Filter matches all, and a slice that is empty but not nil matches none.
 //
 // To choose jobs by id, use [GetIDs], [CancelIDs], [RetryIDs] or [DeleteIDs].
@@ -91,12 +93,15 @@ type Listing struct {
 	Jobs []*Info `json:"jobs"`
 	// Next is the [Page.Before] of the next page, or 0 if there is none.
 	Next int64 `json:"next,omitzero"`
+	// Reached says how far the search has got: the jobs that are left were inserted
+	// before about this time. It is zero if there is no next page.
+	Reached time.Time `json:"reached,omitzero"`
 }
 
 // List returns the jobs that match, newest first. Pages go by id, so no job is
 // skipped or repeated as others come and go.
 //
-// One call searches a bounded number of jobs, however few of them match. To find
+// One call searches a bounded number of jobs and bytes, however few match. To find
 // every match, go on until [Listing.Next] is 0, or use [ListAll].
 func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error) {
 	return query(ctx, db, "list", func(s store.Schema, db store.DB) (Listing, error) {
@@ -106,8 +111,8 @@ func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error)
 		if page.Limit < 0 || page.Limit > 10_000 {
 			return Listing{}, fmt.Errorf("the page's Limit must be from 1 to 10000, not %d", page.Limit)
 		}
-		jobs, next, err := s.List(ctx, db, filter, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
-		return Listing{jobs, next}, err
+		listing, err := s.List(ctx, db, filter, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
+		return Listing(listing), err
 	})
 }
 
@@ -134,4 +139,38 @@ func ListAll(ctx context.Context, db DB, filter Filter) iter.Seq2[*Info, error] 
 			}
 		}
 	}
+}
+
+// StepInfo describes a step that a job has stored: a [Step] or [StepTx] that has
+// finished, or a [Sleep], [Await] or [Join] that has begun.
+type StepInfo struct {
+	Name      string    `json:"name"`
+	StartedAt time.Time `json:"started_at"`
+	// FinishedAt is zero while the job still waits in this step.
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+	// Result is what the step's function returned, or the value of the signal that came.
+	Result json.RawMessage `json:"result,omitzero"`
+	// Awaits is "time" for a Sleep, "signal" for an Await, "jobs" for a Join, and otherwise empty.
+	Awaits string `json:"awaits,omitzero"`
+	Signal string `json:"signal,omitzero"`
+	// Deadline is when a Sleep ends or an Await times out.
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Steps returns a job's steps, in the order in which they began.
+func Steps(ctx context.Context, db DB, id int64) ([]StepInfo, error) {
+	return query(ctx, db, fmt.Sprintf("list the steps of job %d", id), func(s store.Schema, db store.DB) ([]StepInfo, error) {
+		stored, err := s.ListSteps(ctx, db, id)
+		if err != nil || stored == nil {
+			return nil, cmp.Or(err, ErrNotFound)
+		}
+		steps := make([]StepInfo, len(stored))
+		for i, step := range stored {
+			steps[i] = StepInfo{
+				Name: step.Name, StartedAt: step.StartedAt, FinishedAt: step.FinishedAt, Result: step.Result(),
+				Awaits: string(step.Awaits), Signal: step.Signal, Deadline: step.Deadline,
+			}
+		}
+		return steps, nil
+	})
 }

@@ -32,7 +32,7 @@ type QueueStats struct { //nolint:revive // the statistics of one queue, not of 
 //
 // Its cost does not grow with the tables. Counts are exact while a table is under
 // 16 MiB. Beyond that, completed and cancelled jobs are estimated, and so are
-// waiting and failed ones where they are many. [Count] is always exact.
+// waiting, blocked and failed ones where they are many. [Count] is always exact.
 func Stats(ctx context.Context, db DB) ([]QueueStats, error) {
 	return query(ctx, db, "stats", func(s store.Schema, db store.DB) ([]QueueStats, error) {
 		return store.Stats[QueueStats](ctx, s, db)
@@ -63,6 +63,26 @@ func Pools(ctx context.Context, db DB) ([]PoolInfo, error) {
 	})
 }
 
+// SQLWorkerInfo describes the clients that take a queue's jobs with the SQL function
+// dequeue, under one name and for one list of kinds.
+type SQLWorkerInfo struct {
+	// Name is their role, followed by their application_name if they set one.
+	Name  string `json:"name"`
+	Queue string `json:"queue"`
+	// Kinds are those that they ask for, or nil if they take any.
+	Kinds []string `json:"kinds"`
+	// SeenAt is when one of them last asked for jobs.
+	SeenAt time.Time `json:"seen_at"`
+}
+
+// SQLWorkers lists, by queue and name, the SQL workers that have asked for jobs in the
+// last five minutes, or may still be working the ones that they took.
+func SQLWorkers(ctx context.Context, db DB) ([]SQLWorkerInfo, error) {
+	return query(ctx, db, "list SQL workers", func(s store.Schema, db store.DB) ([]SQLWorkerInfo, error) {
+		return store.SQLWorkers[SQLWorkerInfo](ctx, s, db)
+	})
+}
+
 // Period counts the attempts of one queue that ended in one step of a [Throughput].
 type Period struct {
 	// At is when the step began.
@@ -71,6 +91,8 @@ type Period struct {
 	Completed int64     `json:"completed"`
 	// Errored counts attempts that failed, whether or not their jobs are retried.
 	Errored int64 `json:"errored"`
+	// Cancelled counts attempts that ended because their jobs were cancelled.
+	Cancelled int64 `json:"cancelled"`
 }
 
 // Throughput returns the attempts that ended in the last span, oldest first, in
@@ -88,14 +110,50 @@ func Throughput(ctx context.Context, db DB, span, step time.Duration) ([]Period,
 	})
 }
 
-// FailureGroup is the jobs that share a state, a kind and their latest error. A
-// [Filter] of that state, kind and error matches them all.
+// Timing says how long the attempts of a queue, a kind or both took, and how they ended.
+type Timing struct {
+	// Queue is empty in the Timing of a kind over all queues, and Kind in that of a whole queue.
+	Queue string `json:"queue,omitzero"`
+	Kind  string `json:"kind,omitzero"`
+	// These count attempts, as those of a [Period] do.
+	Completed int64 `json:"completed"`
+	Errored   int64 `json:"errored"`
+	Cancelled int64 `json:"cancelled"`
+	// ErrorShare is Errored as a share of Completed and Errored together, from 0 to 1.
+	ErrorShare float64 `json:"error_share"`
+	// An attempt waits from when its job is due until it starts, and then runs until it ends.
+	// These are 0 if no attempt was timed.
+	WaitMedian time.Duration `json:"wait_median"`
+	WaitP95    time.Duration `json:"wait_p95"`
+	RunMedian  time.Duration `json:"run_median"`
+	RunP95     time.Duration `json:"run_p95"`
+}
+
+// Timings describes the attempts that ended in the last span, of up to a day. It returns a
+// [Timing] for each kind, and then one for each queue, followed by one for each kind in that queue.
+//
+// It reads what pools report for [Throughput], and no job. The durations are estimated from
+// histograms whose buckets double in width from 1 ms, so one can be off by up to a factor of two.
+func Timings(ctx context.Context, db DB, span time.Duration) ([]Timing, error) {
+	return query(ctx, db, "timings", func(s store.Schema, db store.DB) ([]Timing, error) {
+		if span <= 0 {
+			return nil, fmt.Errorf("the span must be positive, not %v", span)
+		}
+		return store.Timings[Timing](ctx, s, db, span)
+	})
+}
+
+// FailureGroup is the jobs that share a state and a kind, and whose latest errors differ at most in
+// ids, numbers and addresses. A [Filter] of that state, kind and error matches them all.
 type FailureGroup struct {
 	// State is [StateFailed] or [StateRetrying].
 	State State  `json:"state"`
 	Kind  string `json:"kind"`
-	Error string `json:"error"`
-	Count int64  `json:"count"`
+	// Error is the message. If the jobs' messages differ, it has <*> in place of each id,
+	// number and address, and Examples has up to three of the messages, newest first.
+	Error    string   `json:"error"`
+	Examples []string `json:"examples,omitzero"`
+	Count    int64    `json:"count"`
 	// Partial says that there were too many jobs to read, so Count may be too low.
 	Partial bool `json:"partial,omitzero"`
 	// JobID is the newest of the jobs, and LastAt the time of the latest failure.

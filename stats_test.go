@@ -88,7 +88,7 @@ func TestStatsCountEveryState(t *testing.T) {
 	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateRunning)
 	testkit.Insert(t, db, testkit.Task{}, queue.RunAt(time.Now().Add(-time.Hour)), queue.Group("a"))
 	testkit.Insert(t, db, testkit.Task{})
-	testkit.InsertTasks(t, db, 3, queue.Delay(time.Hour))
+	testkit.Insert(t, db, testkit.Task{}, queue.After(testkit.InsertTasks(t, db, 3, queue.Delay(time.Hour))...))
 	require.NoError(t, queue.Cancel(t.Context(), db, testkit.Insert(t, db, testkit.Task{})))
 
 	stats := statsByName(t, db)
@@ -96,7 +96,7 @@ func TestStatsCountEveryState(t *testing.T) {
 	assert.GreaterOrEqual(t, got.OldestWait, 59*time.Minute)
 	got.OldestWait = 0
 	assert.Equal(t, queue.QueueStats{Name: "default", Limits: limits, Workers: 3, Counts: map[queue.State]int64{
-		"ready": 2, "scheduled": 3, "retrying": 1, "running": 1, "completed": 1, "failed": 1, "cancelled": 1,
+		"blocked": 1, "ready": 2, "scheduled": 3, "retrying": 1, "running": 1, "completed": 1, "failed": 1, "cancelled": 1,
 	}}, got)
 	assert.True(t, stats["idle"].Paused)
 	assert.Zero(t, stats["idle"].OldestWait)

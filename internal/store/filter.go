@@ -1,7 +1,13 @@
 package store
 
 import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/queue/queue/internal/model"
 )
@@ -15,9 +21,51 @@ func filterJSON(f model.Filter) string {
 		Queues         []string      `json:"queues,omitzero"`
 		Groups         []string      `json:"groups,omitzero"`
 		Errors         []string      `json:"errors,omitzero"`
+		Tag            string        `json:"tag,omitzero"`
+		Schedule       string        `json:"schedule,omitzero"`
+		DependenciesOf int64         `json:"dependencies_of,omitzero"`
+		DependantsOf   int64         `json:"dependants_of,omitzero"`
+		Payload        []string      `json:"payload_contains,omitzero"`
+		Error          string        `json:"error_contains,omitzero"`
+		CreatedAfter   string        `json:"created_after,omitzero"`
 		CreatedBefore  string        `json:"created_before,omitzero"`
+		FinishedAfter  string        `json:"finished_after,omitzero"`
 		FinishedBefore string        `json:"finished_before,omitzero"`
-	}{f.States, f.Kinds, f.Queues, f.Groups, f.Errors, timeText(f.CreatedBefore), timeText(f.FinishedBefore)})
+		UnchangedSince string        `json:"unchanged_since,omitzero"`
+	}{
+		f.States, f.Kinds, f.Queues, f.Groups, f.Errors, f.Tag, f.Schedule, f.DependenciesOf, f.DependantsOf,
+		spellingsInJSON(f.PayloadContains), f.ErrorContains,
+		timeText(f.CreatedAfter), timeText(f.CreatedBefore), timeText(f.FinishedAfter), timeText(f.FinishedBefore), timeText(f.UnchangedSince),
+	})
+}
+
+// spellingsInJSON returns the ways in which a text can appear in a payload: as it is, and
+// as the common encoders escape it inside a string. All of them escape quotes and control
+// characters. Go's also escapes <, > and &, and Python's all that is not ASCII.
+func spellingsInJSON(text string) []string {
+	if text == "" {
+		return nil
+	}
+	var plain, html, ascii strings.Builder
+	for _, r := range text {
+		quoted, _ := json.Marshal(string(r)) // a string always encodes
+		escaped := string(quoted[1 : len(quoted)-1])
+		html.WriteString(escaped)
+		if r >= ' ' && r != '"' && r != '\\' {
+			escaped = string(r)
+		}
+		plain.WriteString(escaped)
+		if r < utf8.RuneSelf {
+			ascii.WriteString(escaped)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&ascii, `\u%04x`, unit)
+		}
+	}
+	spellings := []string{text, plain.String(), html.String(), ascii.String()}
+	slices.Sort(spellings)
+	return slices.Compact(spellings)
 }
 
 // timeText gives "" for the zero time. Unlike encoding/json, it accepts years after 9999.

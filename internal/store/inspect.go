@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/model"
@@ -64,27 +65,67 @@ func (s Schema) Count(ctx context.Context, db DB, f model.Filter) (int64, error)
 	return value[int64](ctx, s, db, `select @._count_matches($1::text::jsonb) where @._require_utf8()`, filterJSON(f))
 }
 
-// List returns up to limit matching jobs with ids below before, newest first, and the next
-// page's before, or 0. A page also ends once it holds 32 MiB or has searched its share of jobs.
-func (s Schema) List(ctx context.Context, db DB, f model.Filter, before int64, limit int) (jobs []*model.Info, next int64, err error) {
+// Listing is one page of jobs. The next page's are those with ids below Next, unless that is 0.
+type Listing struct {
+	Jobs    []*model.Info
+	Next    int64
+	Reached time.Time // when the job Next was inserted
+}
+
+// List returns up to limit matching jobs with ids below before, newest first. A page also
+// ends once it holds 32 MiB or has searched its share of jobs.
+func (s Schema) List(ctx context.Context, db DB, f model.Filter, before int64, limit int) (Listing, error) {
 	return s.page(ctx, db, `select @._list_jobs($1::text::jsonb, $2, $3)::text where @._require_utf8()`, filterJSON(f), before, limit)
 }
 
-// GetIDs returns as many of the jobs as fit one reply, newest first. If it left some
-// out, their ids are below next, which is otherwise 0.
-func (s Schema) GetIDs(ctx context.Context, db DB, ids []int64) (jobs []*model.Info, next int64, err error) {
+// GetIDs returns as many of the jobs as fit one reply, newest first.
+func (s Schema) GetIDs(ctx context.Context, db DB, ids []int64) (Listing, error) {
 	return s.page(ctx, db, `select @._job_page($1::bigint[], $2, null)::text where @._require_utf8()`, ids, len(ids))
 }
 
 // page runs a statement that yields the result of the routine _job_page.
-func (s Schema) page(ctx context.Context, db DB, statement string, args ...any) (jobs []*model.Info, next int64, err error) {
+func (s Schema) page(ctx context.Context, db DB, statement string, args ...any) (Listing, error) {
 	page, err := document[struct {
-		Jobs []Job `json:"jobs"`
-		Next int64 `json:"next"`
+		Jobs    []Job     `json:"jobs"`
+		Next    int64     `json:"next"`
+		Reached time.Time `json:"reached"`
 	}](ctx, s, db, statement, args...)
-	jobs = make([]*model.Info, len(page.Jobs))
+	jobs := make([]*model.Info, len(page.Jobs))
 	for i := range page.Jobs {
 		jobs[i] = page.Jobs[i].Info()
 	}
-	return jobs, page.Next, err
+	return Listing{jobs, page.Next, page.Reached}, err
+}
+
+// Step is a step as the routine _list_steps spells it.
+type Step struct {
+	Name       string         `json:"name"`
+	StartedAt  time.Time      `json:"started_at"`
+	FinishedAt time.Time      `json:"finished_at"`
+	Value      *string        `json:"value"`
+	Awaits     model.WaitKind `json:"awaits"`
+	Signal     string         `json:"signal"`
+	Deadline   time.Time      `json:"deadline"`
+}
+
+// Result returns what the step's function returned or its signal carried. The value of any
+// other wait is only the library's record of how it ended; see the routine _outcome_of_wait.
+func (s Step) Result() json.RawMessage {
+	switch {
+	case s.Awaits == "":
+		return rawJSON(s.Value)
+	case s.Awaits == model.WaitSignal && s.Value != nil:
+		var outcome struct {
+			Value *string `json:"value"`
+		}
+		if json.Unmarshal([]byte(*s.Value), &outcome) == nil {
+			return rawJSON(outcome.Value)
+		}
+	}
+	return nil
+}
+
+// ListSteps returns a job's steps in the order in which they began, or nil if there is no such job.
+func (s Schema) ListSteps(ctx context.Context, db DB, id int64) ([]Step, error) {
+	return document[[]Step](ctx, s, db, `select coalesce(@._list_steps($1)::text, 'null') where @._require_utf8()`, id)
 }

@@ -27,3 +27,13 @@ func Throughput[T any](ctx context.Context, s Schema, db DB, span, step time.Dur
 func Failures[T any](ctx context.Context, s Schema, db DB) ([]T, error) {
 	return document[[]T](ctx, s, db, `select @._failure_groups()::text where @._require_utf8()`)
 }
+
+// SQLWorkers decodes the live SQL workers into the public type.
+func SQLWorkers[T any](ctx context.Context, s Schema, db DB) ([]T, error) {
+	return document[[]T](ctx, s, db, `select @._list_sql_workers()::text where @._require_utf8()`)
+}
+
+// Timings decodes the durations of the attempts that ended in the last span into the public type.
+func Timings[T any](ctx context.Context, s Schema, db DB, span time.Duration) ([]T, error) {
+	return document[[]T](ctx, s, db, `select @._timings(@._micros($1))::text where @._require_utf8()`, span.Microseconds())
+}

@@ -4,7 +4,8 @@
 create or replace view @._job_info as
 select s.id, s.stored_in, s.state, s.queue, s.attempt, s.cancel_requested, s.run_at, s.started_at, s.finished_at, s.result,
        j.kind, j.grp, j.priority, j.max_attempts, j.created_at, j.expires_at, j.schedule, j.tick, j.payload, j.metadata,
-       greatest(j.created_at, s.started_at, s.changed_at) as updated_at, coalesce(d.snoozes, 0) as snoozes, d.errors, d.progress
+       greatest(j.created_at, s.started_at, s.changed_at) as updated_at, coalesce(d.snoozes, 0) as snoozes, d.errors, d.progress,
+       s.changed_at
 from @._job_state s
 left join @.job j on j.id = s.id
 left join @.job_detail d on d.id = s.id;
@@ -50,12 +51,14 @@ $$;
 
 -- The newest p_limit of these jobs, or as many as fit in a reply. "next" is the id below
 -- which to go on: that of the last job if any was left out, and otherwise p_next.
+-- "reached" is when that job was inserted.
 create or replace function @._job_page(p_ids bigint[], p_limit integer, p_next bigint) returns json
 language sql stable set jit = off as $$
-    select json_build_object(
-        'jobs', json_agg(@._job_json(job) order by place) filter (where included),
-        'next', case when bool_or(not included) then min((job).id) filter (where included) else p_next end)
-    from (select job, place, fits and place <= p_limit as included from @._find_jobs_for_reply(p_ids)) j
+    select json_build_object('jobs', jobs, 'next', next, 'reached', (select @._utc(created_at) from @._find_jobs(array[next])))
+    from (
+        select json_agg(@._job_json(job) order by place) filter (where included) as jobs,
+               case when bool_or(not included) then min((job).id) filter (where included) else p_next end as next
+        from (select job, place, fits and place <= p_limit as included from @._find_jobs_for_reply(p_ids)) j) page
 $$;
 
 -- An object that maps ids to those of the jobs that have finished, as many as fit in a
@@ -74,5 +77,18 @@ begin
             select (job).id, @._job_json(job) from @._find_jobs_for_reply(v_finished) where fits
             union all
             select unnest(v_missing), null) j(id, job));
+end
+$$;
+
+-- A job's steps as a JSON array of store.Step, in the order in which they began, or null if there is no such job.
+create or replace function @._list_steps(p_id bigint) returns json
+language plpgsql stable @pinned_plans as $$
+begin
+    return (
+        select coalesce(json_agg(json_build_object(
+            'name', name, 'started_at', @._utc(started_at), 'finished_at', @._utc(finished_at), 'value', value,
+            'awaits', awaits, 'signal', signal, 'deadline', @._utc(deadline)) order by started_at, name), '[]')
+        from @.step where job_id = p_id
+        having exists (select from @.job where id = p_id));
 end
 $$;

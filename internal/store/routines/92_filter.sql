@@ -4,7 +4,32 @@
 -- tables, and leaves out the state tables and the joins that the filter does not need.
 -- They are joined with || because format() would misread a % in the schema's name.
 
--- The filter as a condition on the view _job_info. A new field of the filter goes here.
+-- An error's message with <*> in place of each id, number and address. Messages that differ
+-- only in those have the same pattern.
+create or replace function @._error_pattern(p_message text) returns text
+language sql immutable as $$
+    select regexp_replace(p_message collate "C",
+        '(?:\w+[.:-]+)*\w*\d\w*(?:[.:-]+\w+)*' -- a word that has a digit, with those joined to it: 7, 1.5s, a UUID, 10.0.0.1:80
+        '|[\w.+-]+\100\w+(?:[.-]\w+)*'         -- an email address
+        '|\m[a-f]{8,}\M'                       -- a hexadecimal id that happens to have no digit
+        '|\m[a-z]+_[a-z]*[A-Z][A-Za-z]{4,}\M', -- likewise an id such as req_kTzWqPbn
+        '<*>', 'g')
+$$;
+
+-- The fields of the filter that have an index, each as a query for the ids that it matches.
+-- The one that is likely to match fewest comes first.
+create or replace function @._indexed_sources(p_filter jsonb) returns text[]
+language sql stable as $$
+    select array_remove(array[
+        $sql$ select depends_on as id from @.dependency where job_id = $sql$ || dependencies_of
+            || ' and round = ' || coalesce((select round from @._dependency_count(dependencies_of)), 0),
+        $sql$ select distinct job_id as id from @.dependency where depends_on = $sql$ || dependants_of,
+        $sql$ select job_id as id from @.job_tag where tag = $sql$ || quote_literal(tag),
+        $sql$ select id from @.job where schedule = $sql$ || quote_literal(schedule)], null)
+    from jsonb_to_record(p_filter) f(dependencies_of bigint, dependants_of bigint, tag text, schedule text)
+$$;
+
+-- The other fields, as a condition on the view _job_info. A new field of the filter goes here.
 create or replace function @._filter_condition(p_filter jsonb) returns text
 language sql stable as $$
     select concat_ws(' and ', 'true',
@@ -12,11 +37,23 @@ language sql stable as $$
         'kind = any(' || quote_literal(kinds) || ')',
         'queue = any(' || quote_literal(queues) || ')',
         'coalesce(grp, '''') = any(' || quote_literal(groups) || ')',
-        'coalesce(errors->-1->>''message'', '''') = any(' || quote_literal(errors) || ')',
+        '(coalesce(errors->-1->>''message'', '''') = any(' || quote_literal(errors) || ')'
+            || case when strpos(errors::text, '<*>') = 0 then ''
+               else $sql$ or @._error_pattern(errors->-1->>'message') = any($sql$ || quote_literal(errors) || ')' end || ')',
+        (select '(' || string_agg('strpos(lower(payload collate "C"), ' || quote_literal(lower(spelling collate "C")) || ') > 0', ' or ') || ')'
+         from unnest(payload_contains) spelling),
+        'errors is not null and exists (select from jsonb_array_elements(errors) e where strpos(lower(e->>''message'' collate "C"), '
+            || quote_literal(lower(error_contains collate "C")) || ') > 0)',
+        'created_at >= ' || quote_literal(created_after),
         'created_at < ' || quote_literal(created_before),
-        'finished_at < ' || quote_literal(finished_before))
-    from jsonb_to_record(p_filter)
-        f(states text[], kinds text[], queues text[], groups text[], errors text[], created_before text, finished_before text)
+        'finished_at >= ' || quote_literal(finished_after),
+        'finished_at < ' || quote_literal(finished_before),
+        -- A running job's changed_at also moves with its progress. A job becomes ready by the clock alone.
+        $sql$ greatest(created_at, started_at, case when state <> 'running' or cancel_requested then changed_at end,
+                       case when state = 'ready' then run_at end) < $sql$ || quote_literal(unchanged_since))
+    from jsonb_to_record(p_filter) f(
+        states text[], kinds text[], queues text[], groups text[], errors text[], payload_contains text[], error_contains text,
+        created_after text, created_before text, finished_after text, finished_before text, unchanged_since text)
 $$;
 
 -- The state tables that can hold a match. A new state goes here.
@@ -25,11 +62,18 @@ language sql stable as $$
     select array(
         select name from (values
             ('waiting', '{ready,scheduled,retrying}'::text[], false),
-            ('blocked', '{ready,scheduled,retrying}', false),
+            ('blocked', '{blocked,ready,scheduled,retrying}', false),
             ('running', '{running}', false),
             ('failed', '{failed}', true),
             ('done', '{completed,cancelled}', true)) t(name, states, finished)
-        where coalesce(p_filter->'states' ?| states, true) and (finished or not p_filter ? 'finished_before'))
+        where coalesce(p_filter->'states' ?| states, true) and (finished or not p_filter ?| '{finished_after,finished_before}'))
+$$;
+
+-- The FROM and WHERE clauses that find every match. Their one parameter is _filter_tables.
+create or replace function @._all_matches(p_filter jsonb) returns text
+language sql stable as $$
+    select $sql$ from @._job_info where stored_in = any($1) and $sql$ || @._filter_condition(p_filter)
+        || coalesce(' and id = any(array(' || nullif(array_to_string(@._indexed_sources(p_filter), ' intersect '), '') || '))', '')
 $$;
 
 create or replace function @._count_matches(p_filter jsonb) returns bigint
@@ -37,7 +81,7 @@ language plpgsql stable set jit = off as $$
 declare
     v_count bigint;
 begin
-    execute $sql$ select count(*) from @._job_info where stored_in = any($1) and $sql$ || @._filter_condition(p_filter)
+    execute 'select count(*)' || @._all_matches(p_filter)
     into v_count using @._filter_tables(p_filter);
     return v_count;
 end
@@ -48,7 +92,7 @@ language plpgsql stable set jit = off as $$
 declare
     v_ids bigint[];
 begin
-    execute $sql$ select array(select id from @._job_info where stored_in = any($1) and $sql$ || @._filter_condition(p_filter) || ')'
+    execute 'select array(select id' || @._all_matches(p_filter) || ')'
     into v_ids using @._filter_tables(p_filter);
     return v_ids;
 end
@@ -83,6 +127,22 @@ begin
 end
 $$;
 
+-- Takes the newest p_most ids below p_before from the first of _indexed_sources, and keeps those
+-- that the other sources have too. "next" is the id below which to go on, if there are more.
+create or replace function @._indexed_candidates(p_sources text[], p_before bigint, p_most integer, out ids bigint[], out next bigint)
+language plpgsql stable as $$
+declare
+    v_source text;
+begin
+    execute 'select array(select id from (' || p_sources[1] || ') s where id < $1 order by id desc limit $2)' into ids using p_before, p_most + 1;
+    next := case when cardinality(ids) > p_most then ids[p_most] end;
+    ids := ids[:p_most];
+    foreach v_source in array p_sources[2:] loop
+        execute 'select array(select id from (' || v_source || ') s where id = any($1))' into ids using ids;
+    end loop;
+end
+$$;
+
 -- One page of the jobs that match and have ids below p_before, as _job_page gives it.
 --
 -- Most fields of a filter have no index, so this tests jobs one by one, newest first. To
@@ -90,36 +150,58 @@ $$;
 create or replace function @._list_jobs(p_filter jsonb, p_before bigint, p_limit integer) returns json
 language plpgsql stable @pinned_plans as $$
 declare
+    -- The jobs to search: all of the tables $1, and the candidates $2 in the tables $3.
     c_searched constant text := $sql$
-        (select * from @._job_state where stored_in = any($1) and id < $3 order by id desc)
+        (select * from @._job_state where stored_in = any($1) and id < $4 order by id desc)
         union all
-        (select * from @._job_state where stored_in = 'waiting' and id = any($2) and id < $3 order by id desc)
+        (select * from @._job_state where stored_in = any($3) and id = any($2) and id < $4 order by id desc)
         order by id desc $sql$;
-    v_most       integer := case when p_filter ? 'errors' then 10000 else 50000 end; -- errors have to be unpacked
-    v_tables     text[] := @._filter_tables(p_filter);
-    v_candidates bigint[] := case when 'waiting' = any(v_tables) then @._waiting_candidates(p_filter) end;
+    c_joined constant text := '(' || c_searched || $sql$ limit $5) s
+        left join @.job using (id, queue)
+        left join @.job_detail using (id) $sql$;
+    v_sources    text[] := @._indexed_sources(p_filter);
+    v_reads_text boolean := p_filter ?| '{errors,error_contains,payload_contains}';
+    v_most       integer := case when v_reads_text or v_sources <> '{}' then 10000 else 50000 end;
+    v_whole      text[] := @._filter_tables(p_filter);
+    v_narrowed   text[] := '{}';
+    v_candidates bigint[];
     v_ids        bigint[];
     v_last       bigint[];
+    v_next       bigint;
 begin
-    -- Searching only the candidates finds a few waiting jobs among many, however old they are.
-    if v_candidates is not null then
-        v_tables := array_remove(v_tables, 'waiting');
+    if v_sources <> '{}' then
+        select * into v_candidates, v_next from @._indexed_candidates(v_sources, p_before, v_most);
+        v_narrowed := v_whole;
+        v_whole := '{}';
+    elsif 'waiting' = any(v_whole) then
+        -- Searching only the candidates finds a few waiting jobs among many, however old they are.
+        v_candidates := @._waiting_candidates(p_filter);
+        if v_candidates is not null then
+            v_narrowed := '{waiting}';
+            v_whole := array_remove(v_whole, 'waiting');
+        end if;
     end if;
 
-    -- COALESCE keeps these outer joins, so that the planner cannot start from the whole table job.
-    execute $sql$ select array(
-        select id from ($sql$ || c_searched || $sql$ limit $4) s
-        left join @.job using (id, queue)
-        left join @.job_detail using (id)
-        where coalesce($sql$ || @._filter_condition(p_filter) || $sql$, false)
-        order by id desc limit $5) $sql$
-    into v_ids using v_tables, v_candidates, p_before, v_most, p_limit + 1;
+    -- Text takes time by its length, so the search also stops at 16 MiB. Neither size unpacks its
+    -- value. Errors count several times over, because theirs is the size after compression.
+    if v_reads_text then
+        execute 'select least(count(*) + 1, $5) from (
+            select sum(case when $6 then octet_length(payload) else 0 end + case when $7 then 8 * coalesce(pg_column_size(errors), 0) else 0 end)
+                   over (order by id desc rows unbounded preceding) as bytes
+            from ' || c_joined || ') s where bytes < 16777216'
+        into v_most using v_whole, v_candidates, v_narrowed, p_before, v_most,
+            p_filter ? 'payload_contains', p_filter ?| '{errors,error_contains}';
+    end if;
+
+    -- COALESCE keeps the outer joins, so that the planner cannot start from the whole table job.
+    execute 'select array(select id from ' || c_joined || ' where coalesce(' || @._filter_condition(p_filter) || ', false) order by id desc limit $6)'
+    into v_ids using v_whole, v_candidates, v_narrowed, p_before, v_most, p_limit + 1;
 
     if cardinality(v_ids) <= p_limit then
         -- The last job that was searched, and the one after it if there is any.
-        execute 'select array(select id from (' || c_searched || ' offset $4 - 1 limit 2) s)'
-        into v_last using v_tables, v_candidates, p_before, v_most;
+        execute 'select array(select id from (' || c_searched || ' offset $5 - 1 limit 2) s)'
+        into v_last using v_whole, v_candidates, v_narrowed, p_before, v_most;
     end if;
-    return @._job_page(v_ids, p_limit, case when cardinality(v_last) = 2 then v_last[1] end);
+    return @._job_page(v_ids, p_limit, case when cardinality(v_last) = 2 then v_last[1] else v_next end);
 end
 $$;

@@ -94,12 +94,13 @@ begin
     return query select queue, 'running', count(*), false, null::timestamptz from @._running_jobs() group by 1;
 
     if (select id from @.blocked order by id offset 10000 limit 1) is null then
-        return query select queue, @._waiting_state(run_at, attempt), count(*), false, min(run_at)
-        from (select queue, run_at, attempt from @.blocked order by id) j group by 1, 2;
+        return query select queue, state collate "default", count(*), false, min(run_at)
+        from (select queue, state, run_at from @._job_state where stored_in = 'blocked' order by id) j group by 1, 2;
     else
-        return query select queue, @._waiting_state(run_at, attempt), round(count(*) * 100 / v_blocked_percent::numeric)::bigint, false, min(run_at)
+        return query select queue, case awaits when 'key' then @._waiting_state(run_at, attempt) else 'blocked' end,
+            round(count(*) * 100 / v_blocked_percent::numeric)::bigint, v_blocked_percent < 100, min(run_at)
         from @.blocked tablesample system (v_blocked_percent) repeatable (1) group by 1, 2;
-        return query select null, unnest('{ready,scheduled,retrying}'::text[]), 0::bigint, v_blocked_percent < 100, null::timestamptz;
+        return query select null, 'blocked', 0::bigint, v_blocked_percent < 100, null::timestamptz;
     end if;
 
     if (select id from @.failed order by id offset 10000 limit 1) is null then

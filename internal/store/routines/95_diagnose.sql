@@ -5,6 +5,13 @@ create or replace view @._live_lease as
 select id, started_at, expires_at, duration, pull, process, queues, kinds
 from @.lease where not revoked and expires_at > statement_timestamp();
 
+-- The SQL workers that count as working their queues. One that is busy with a long job does not
+-- ask for more, so a worker also counts while a job that it may have taken is within its lease.
+create or replace view @._live_sql_worker as
+select queue, name, kinds, seen_at from @.sql_worker w
+where seen_at > statement_timestamp() - interval '5 minutes'
+   or exists (select from @.running r where deadline > statement_timestamp() and r.queue = w.queue and r.started_at < w.seen_at + interval '5 minutes');
+
 -- A queue's setting as a model.Limits. The setting may be null.
 create or replace function @._limits_json(s @.queue_setting) returns json
 language sql stable as $$

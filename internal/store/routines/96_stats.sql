@@ -18,6 +18,7 @@ language sql stable set jit = off as $$
     ), named as (
         select queue from counted where queue is not null
         union select queue from workers
+        union select queue from @._live_sql_worker
         union select name from @.queue_setting where paused or limited
         -- A sample of done jobs can miss a small queue, which the tally remembers.
         union select queue from @.tally where minute > statement_timestamp() - interval '1 hour'
@@ -50,6 +51,14 @@ language sql stable as $$
     where not pull
 $$;
 
+-- queue.SQLWorkerInfo.
+create or replace function @._list_sql_workers() returns json
+language sql stable as $$
+    select coalesce(json_agg(json_build_object('name', name, 'queue', queue, 'kinds', kinds, 'seen_at', @._utc(seen_at))
+        order by queue, name, kinds), '[]')
+    from @._live_sql_worker
+$$;
+
 -- queue.Period: the tally summed by step, from the step in which the span begins.
 create or replace function @._throughput(p_span interval, p_step interval) returns json
 language sql stable set jit = off as $$
@@ -62,7 +71,7 @@ language sql stable set jit = off as $$
 $$;
 
 -- queue.FailureGroup: the newest failed jobs, and the retrying ones that are due soonest,
--- grouped by their last error. Unpacking errors is what costs, so their bytes are bounded too.
+-- grouped by the pattern of their last error. Unpacking errors is what costs, so their bytes are bounded too.
 -- Each search reads one job more than it may use, and marks it as excess. That job shows
 -- that the groups of its state are partial.
 create or replace function @._failure_groups() returns json
@@ -88,12 +97,23 @@ begin
             select f.state, f.id, f.failed_at, d.errors, f.excess or coalesce(sum(pg_column_size(d.errors)) over newer, 0) > 4194304 as excess
             from found f left join lateral (select errors from @.job_detail where id = f.id limit 1) d on true
             window newer as (partition by f.state order by f.id desc rows between unbounded preceding and 1 preceding)
-        )
-        select coalesce(json_agg(g), '[]') from (
-            select state, kind, coalesce(errors->-1->>'message', '') collate "C" as error, count(*), max(id) as job_id,
-                   @._utc(max(failed_at)) as last_at, state in (select state from weighed where excess) as partial
+        ), by_message as materialized (
+            select state, kind, coalesce(errors->-1->>'message', '') collate "C" as message, count(*) as jobs, max(id) as job_id,
+                   max(failed_at) as last_at
             from weighed w, lateral (select kind from @.job where id = w.id limit 1) j
             where not excess
-            group by 1, 2, 3 order by 4 desc, 5 desc limit 200) g);
+            group by 1, 2, 3
+        ), matched as (
+            -- Finding a pattern takes time by the length of the message.
+            select *, sum(octet_length(message) + 100) over (partition by state order by job_id desc rows unbounded preceding) > 1048576 as excess
+            from by_message
+        )
+        select coalesce(json_agg(g), '[]') from (
+            select state, kind, case when count(*) = 1 then min(message) else pattern end as error,
+                   case when count(*) > 1 then (array_agg(message order by job_id desc))[:3] end as examples,
+                   sum(jobs) as count, max(job_id) as job_id, @._utc(max(last_at)) as last_at,
+                   state in (select state from weighed where excess union select state from matched where excess) as partial
+            from (select *, @._error_pattern(message) as pattern from matched where not excess offset 0) m
+            group by state, kind, pattern order by count desc, job_id desc limit 200) g);
 end
 $$;
