@@ -23,13 +23,13 @@ const defaultBatchSize, maxBatchSize = 100, 5000
 // attempt is always alone, so no job fails for good through another's fault.
 func RegisterBatch[T Payload](reg *Registry, fn func(context.Context, []*Job[T]) error, opts ...HandlerOption) {
 	register(reg, handler{hasFunc: fn != nil, takesBatch: true},
-		func(ctx context.Context, _ pgx.Tx, jobs []*Job[T]) error { return fn(ctx, jobs) }, opts)
+		func(ctx context.Context, _ handlerTx, jobs []*Job[T]) error { return fn(ctx, jobs) }, opts)
 }
 
 // RegisterBatchTx is [RegisterBatch] with the transaction of [RegisterTx]. What the handler writes
 // commits together with the completion of all the jobs that it has not failed.
 func RegisterBatchTx[T Payload](reg *Registry, fn func(context.Context, pgx.Tx, []*Job[T]) error, opts ...HandlerOption) {
-	register(reg, handler{hasFunc: fn != nil, takesBatch: true, inTx: true}, fn, opts)
+	register(reg, handler{hasFunc: fn != nil, takesBatch: true, inTx: true}, withPgx(fn), opts)
 }
 
 // BatchSize sets the most jobs in a call of a batch handler, up to 5,000. The default is 100.

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"database/sql"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -23,7 +24,8 @@ const NoRetention time.Duration = -1
 // Config configures a [Pool]. The zero value is ready for production.
 type Config struct {
 	// Queues maps each queue to work to how many of its jobs this pool runs at
-	// once. The default is "default" with 20.
+	// once. The default is "default" with 20. The workers of "*" are shared fairly
+	// among all queues that are not named, including those first used later.
 	Queues map[string]int
 	// Schema is where the queue's tables are. The default is "queue".
 	Schema string
@@ -63,7 +65,7 @@ type Config struct {
 
 // settings checks the parts of c that a pool and a pull share, and fills in defaults.
 func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Settings {
-	s := new(engine.Settings)
+	s := &engine.Settings{SQLKinds: map[*sql.DB][]string{}}
 	var err error
 	s.Schema, err = store.NewSchema(c.Schema)
 	p.add(err)
@@ -96,7 +98,9 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 	}
 	for _, kind := range slices.Sorted(maps.Keys(handlers)) {
 		h := handlers[kind]
-		if s.Lease.Kinds = append(s.Lease.Kinds, kind); h.inTx {
+		if s.Lease.Kinds = append(s.Lease.Kinds, kind); h.sqlDB != nil {
+			s.SQLKinds[h.sqlDB] = append(s.SQLKinds[h.sqlDB], kind)
+		} else if h.inTx {
 			s.TxKinds = append(s.TxKinds, kind)
 		}
 		if kind != h.kinds[0] { // an alias

@@ -44,11 +44,22 @@ func (pr *preparer) insert(ctx context.Context, db DB, p Payload) (in Inserted, 
 	if err != nil {
 		return in, err
 	}
-	origin, err := originOf(ctx, schema)
-	if err != nil {
-		return in, err
-	}
-	return schema.Insert(ctx, conn, job, origin)
+	err = withOrigin(ctx, schema, job.Spec, 1, func(ctx context.Context, origin model.Origin) (err error) {
+		in, err = schema.Insert(ctx, conn, job, origin)
+		return err
+	})
+	return in, err
+}
+
+// withOrigin calls insert inside the context's hooks, with what the context then says about the jobs.
+func withOrigin(ctx context.Context, schema store.Schema, first *model.Spec, jobs int, insert func(context.Context, model.Origin) error) error {
+	return aroundInsert(ctx, first, jobs, func(ctx context.Context) error {
+		origin, err := originOf(ctx, schema)
+		if err != nil {
+			return err
+		}
+		return insert(ctx, origin)
+	})
 }
 
 // originOf reads what a context says about the jobs that are inserted with it.
@@ -76,10 +87,6 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 		if shared.apply(opts); shared.mode != "" && len(payloads) > 1 {
 			return nil, errors.New("one unique key for a whole batch would drop all but one job; give each its own with queue.With")
 		}
-		origin, err := originOf(ctx, s)
-		if err != nil {
-			return nil, err
-		}
 		jobs, err := prepareMany(payloads, opts)
 		if err != nil {
 			return nil, err
@@ -87,7 +94,12 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 		if err := checkDependencyCount(jobs); err != nil {
 			return nil, err
 		}
-		return s.InsertMany(ctx, db, jobs, origin)
+		var inserted []Inserted
+		err = withOrigin(ctx, s, jobs[0].Spec, len(jobs), func(ctx context.Context, origin model.Origin) (err error) {
+			inserted, err = s.InsertMany(ctx, db, jobs, origin)
+			return err
+		})
+		return inserted, err
 	})
 }
 

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"time"
 
@@ -17,30 +18,119 @@ type Limits = model.Limits
 // Rate allows at most Jobs starts in any span of length Per.
 type Rate = model.Rate
 
+// GroupLimits give one group its own Concurrency and Rate, in place of its queue's GroupConcurrency
+// and GroupRate, and a Weight: how many jobs it gets in each turn. See [model.GroupLimits].
+type GroupLimits = model.GroupLimits
+
+const maxWeight = 1000
+
 // SetLimits replaces the limits of the named queue, for running pools too. Jobs
 // that are already running finish, and count against the new limits.
 func SetLimits(ctx context.Context, db DB, name string, limits Limits) error {
 	return command(ctx, db, "set limits", func(s store.Schema, db store.DB) error {
-		var p problems
-		p.add(model.CheckName("queue name", name, maxName))
-		count := func(field string, n int) {
-			if n < 0 || n > math.MaxInt32 {
-				p.addf("%s must be from 0 (no limit) to %d, not %d", field, math.MaxInt32, n)
-			}
+		if err := checkLimits(name, limits); err != nil {
+			return err
 		}
-		rate := func(field string, r Rate) {
-			if r != (Rate{}) && (r.Jobs == 0 || r.Per < time.Millisecond) {
-				p.addf("%s needs both Jobs and a Per of at least 1ms, not %d per %v", field, r.Jobs, r.Per)
-			}
-			count(field+".Jobs", r.Jobs)
-		}
-		count("Concurrency", limits.Concurrency)
-		count("GroupConcurrency", limits.GroupConcurrency)
-		rate("Rate", limits.Rate)
-		rate("GroupRate", limits.GroupRate)
-		if len(p) > 0 {
-			return errors.Join(p...)
-		}
-		return s.SetLimits(ctx, db, name, limits)
+		_, err := s.SetLimits(ctx, db, name, limits, nil)
+		return err
 	})
+}
+
+// GetLimits returns the limits of the named queue.
+func GetLimits(ctx context.Context, db DB, name string) (Limits, error) {
+	return query(ctx, db, "get limits", func(s store.Schema, db store.DB) (Limits, error) {
+		if err := checkLimits(name, Limits{}); err != nil {
+			return Limits{}, err
+		}
+		return s.GetLimits(ctx, db, name)
+	})
+}
+
+// UpdateLimits lets change edit some of a queue's limits, and keeps the rest. If someone else
+// changes them meanwhile, it calls change again on the new ones.
+func UpdateLimits(ctx context.Context, db DB, name string, change func(*Limits)) error {
+	return command(ctx, db, "update limits", func(s store.Schema, db store.DB) error {
+		return update(change, func(l Limits) error { return checkLimits(name, l) },
+			func() (Limits, error) { return s.GetLimits(ctx, db, name) },
+			func(l Limits, old *Limits) (bool, error) { return s.SetLimits(ctx, db, name, l, old) })
+	})
+}
+
+// SetGroupLimits replaces the limits of one group of the named queue. The zero GroupLimits removes them.
+func SetGroupLimits(ctx context.Context, db DB, name, group string, limits GroupLimits) error {
+	return UpdateGroupLimits(ctx, db, name, group, func(l *GroupLimits) { *l = limits })
+}
+
+// GetGroupLimits returns, by group, the limits that groups of the named queue have of their own.
+func GetGroupLimits(ctx context.Context, db DB, name string) (map[string]GroupLimits, error) {
+	return query(ctx, db, "get group limits", func(s store.Schema, db store.DB) (map[string]GroupLimits, error) {
+		if err := checkLimits(name, Limits{}); err != nil {
+			return nil, err
+		}
+		return s.GetGroupLimits(ctx, db, name, "")
+	})
+}
+
+// UpdateGroupLimits is [UpdateLimits] for one group.
+func UpdateGroupLimits(ctx context.Context, db DB, name, group string, change func(*GroupLimits)) error {
+	return command(ctx, db, "set group limits", func(s store.Schema, db store.DB) error {
+		return update(change, func(l GroupLimits) error { return checkGroupLimits(name, group, l) },
+			func() (GroupLimits, error) {
+				groups, err := s.GetGroupLimits(ctx, db, name, group)
+				return groups[group], err
+			},
+			func(l GroupLimits, old *GroupLimits) (bool, error) {
+				return s.SetGroupLimits(ctx, db, name, group, l, old)
+			})
+	})
+}
+
+// update reads a value, changes it, and writes it back unless it has changed meanwhile.
+func update[T any](change func(*T), check func(T) error, get func() (T, error), set func(T, *T) (bool, error)) error {
+	var zero T
+	if err := check(zero); err != nil { // the names, before any SQL is sent
+		return err
+	}
+	for {
+		old, err := get()
+		if err != nil {
+			return err
+		}
+		changed := old
+		change(&changed)
+		if err := check(changed); err != nil {
+			return err
+		}
+		if done, err := set(changed, &old); done || err != nil {
+			return err
+		}
+	}
+}
+
+func checkLimits(name string, l Limits) error {
+	return errors.Join(model.CheckName("queue name", name, maxName),
+		checkCount("Concurrency", l.Concurrency), checkCount("GroupConcurrency", l.GroupConcurrency),
+		checkRate("Rate", l.Rate), checkRate("GroupRate", l.GroupRate))
+}
+
+func checkGroupLimits(name, group string, l GroupLimits) error {
+	err := errors.Join(checkLimits(name, Limits{Concurrency: l.Concurrency, Rate: l.Rate}), model.CheckName("group", group, maxGroup))
+	if l.Weight < 0 || l.Weight > maxWeight {
+		err = errors.Join(err, fmt.Errorf("the Weight must be from 1 to %d, not %d", maxWeight, l.Weight))
+	}
+	return err
+}
+
+func checkCount(field string, n int) error {
+	if n < 0 || n > math.MaxInt32 {
+		return fmt.Errorf("%s must be from 0 (no limit) to %d, not %d", field, math.MaxInt32, n)
+	}
+	return nil
+}
+
+func checkRate(field string, r Rate) error {
+	if r != (Rate{}) && (r.Jobs == 0 || r.Per < time.Millisecond) {
+		return fmt.Errorf("%s needs both Jobs and a Per of at least 1ms, not %d per %v", field, r.Jobs, r.Per)
+	}
+	return checkCount(field+".Jobs", r.Jobs)
 }

@@ -81,8 +81,8 @@ func (w *worker) outcomeOf(c *call, a *attempt, err error, own bool, delays map[
 
 // verdictOf reads a handler's error, given why its context ended, if it did.
 func verdictOf(err, cause error) model.Verdict {
-	_, snoozed := errors.AsType[snooze](err)
-	_, permanent := errors.AsType[*backoff.PermanentError](err)
+	_, snoozed := crash.Outside[snooze](err)
+	_, permanent := crash.Outside[*backoff.PermanentError](err)
 	_, panicked := errors.AsType[*crash.Error](err)
 	interrupted := errors.Is(cause, ErrShutdown) || errors.Is(cause, ErrLeaseLost)
 	switch {
@@ -92,12 +92,14 @@ func verdictOf(err, cause error) model.Verdict {
 		return model.Complete
 	case snoozed:
 		return model.Snooze
+	case panicked && !permanent:
+		return model.Retry
 	case errors.Is(err, errNotBegun), errors.Is(err, engine.ErrNoAttemptUsed),
 		interrupted && (errors.Is(err, context.Canceled) || errors.Is(err, cause)):
 		return model.Release
 	case permanent:
 		return model.Fail
-	case interrupted && !panicked:
+	case interrupted:
 		return model.Release
 	}
 	return model.Retry
@@ -106,12 +108,12 @@ func verdictOf(err, cause error) model.Verdict {
 // classify adds to the verdict what else the error says.
 func classify(err, cause error) (o model.Outcome, hasDelay bool) {
 	o.Verdict = verdictOf(err, cause)
-	if s, ok := errors.AsType[snooze](err); ok {
+	if s, ok := crash.Outside[snooze](err); ok {
 		o.Delay = min(max(time.Duration(s), minSnooze), maxDelay)
-	} else if after, ok := errors.AsType[*retryAfter](err); ok {
+	} else if after, ok := crash.Outside[*retryAfter](err); ok {
 		o.Delay, hasDelay = min(max(after.delay, 0), maxDelay), true
 	}
-	if errors.Is(cause, ErrCancelled) && errors.Is(err, context.Canceled) {
+	if _, panicked := errors.AsType[*crash.Error](err); !panicked && errors.Is(cause, ErrCancelled) && errors.Is(err, context.Canceled) {
 		err = cause
 	}
 	// A job that is given back again and again must show why, so that error is stored too.
@@ -162,5 +164,9 @@ func (w *worker) logFailure(a *attempt, o model.Outcome) {
 	case StateReady:
 		message = "queue: attempt given back"
 	}
-	w.log.Log(ctx, level, message, "job", job.ID, "kind", job.Kind, "queue", job.Queue, "attempt", job.Attempt, "error", o.Failure.Message)
+	args := []any{"job", job.ID, "kind", job.Kind, "queue", job.Queue, "attempt", job.Attempt, "error", o.Failure.Message}
+	if o.Failure.Stack != "" {
+		args = append(args, "stack", o.Failure.Stack)
+	}
+	w.log.Log(ctx, level, message, args...)
 }

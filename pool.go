@@ -49,11 +49,13 @@ func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 
 	w := &worker{handlers: maps.Clone(reg.handlers), middleware: slices.Clone(cfg.Middleware), backoff: cfg.Backoff, log: settings.Log}
 	settings.Schedules, settings.Work = schedules, w.work
-	for _, kind := range settings.Lease.Kinds {
-		// Not an error: its jobs may be inserted with OnQueue, or be another pool's.
-		if h := reg.handlers[kind]; kind == h.kinds[0] && h.queue != "" && settings.Lease.Queues[h.queue] == 0 {
-			w.log.Warn("queue: this pool does not work the default queue of a kind that it handles; add it to Config.Queues",
-				"kind", kind, "queue", h.queue)
+	// A pool that names other queues has been set up on purpose: another may work the rest.
+	if len(settings.Lease.Queues) == 1 && settings.Lease.Queues[defaultQueue] > 0 {
+		for _, kind := range settings.Lease.Kinds {
+			if h := reg.handlers[kind]; kind == h.kinds[0] && h.queue != "" && h.queue != defaultQueue {
+				w.log.Warn("queue: this pool does not work the default queue of a kind that it handles; add it to Config.Queues",
+					"kind", kind, "queue", h.queue)
+			}
 		}
 	}
 	return &Pool{db: db, settings: settings}, nil
@@ -83,7 +85,9 @@ func (p *Pool) run(ctx context.Context, untilIdle bool) error {
 	}
 	defer p.started.Store(false)
 
-	running, err := engine.NewPool(p.db, p.settings)
+	settings := *p.settings
+	settings.OnStored = storedHook(ctx)
+	running, err := engine.NewPool(p.db, &settings)
 	if err != nil {
 		return err
 	}

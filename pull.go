@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queue/queue/internal/engine"
-	"github.com/queue/queue/internal/model"
 )
 
 // Pull configures [Dequeue] and [TryDequeue].
@@ -57,9 +55,9 @@ func Dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 	return dequeue(ctx, db, pull, fn, true)
 }
 
-func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn batchFunc[T], await bool) (int, error) {
+func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn func(context.Context, pgx.Tx, []*Job[T]) error, await bool) (int, error) {
 	var p problems
-	h, err := newHandler(handler{hasFunc: fn != nil, inTx: true, takesBatch: true}, fn, pull.Options)
+	h, err := newHandler(handler{hasFunc: fn != nil, inTx: true, takesBatch: true}, withPgx(fn), pull.Options)
 	p.add(err)
 	if h.batchSize != nil || h.linger != 0 {
 		p.addf("BatchSize and Linger are for batch handlers; a pull takes up to Max jobs at once")
@@ -85,6 +83,7 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn bat
 		return 0, wrap("dequeue", errors.Join(p...))
 	}
 	settings.Lease.Pull, settings.Grace, settings.Work = true, settings.Lease.Duration, w.work
+	settings.OnStored = storedHook(ctx)
 	if pull.Retention == 0 {
 		settings.Lease.Retention = nil
 	}
@@ -93,30 +92,9 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn bat
 	if err != nil {
 		return 0, wrap("dequeue", err)
 	}
-	puller.Queue, puller.Split = name, splitPull
+	puller.Queue, puller.Max = name, max(pull.Max, 1)
 	w.gaveUp = func() bool { return errors.Is(ctx.Err(), context.Canceled) || ctx.Err() != nil && puller.Waited }
 	n, err := puller.Run(context.WithValue(ctx, schemaKey{}, settings.Schema.Name), await)
 	p.add(err)
 	return n, wrap("dequeue "+h.kinds[0], errors.Join(p...))
-}
-
-// splitPull divides jobs into batches that are small enough for each of them. The smallest come first.
-func splitPull(jobs []*model.Claimed) (batches [][]*model.Claimed) {
-	most := func(job *model.Claimed) int {
-		if job.Info.Attempt >= job.Info.MaxAttempts {
-			return 1
-		}
-		return cmp.Or(job.MaxBatch, maxBatchSize)
-	}
-	slices.SortFunc(jobs, func(a, b *model.Claimed) int {
-		return cmp.Or(cmp.Compare(most(a), most(b)), model.CompareClaimed(a, b))
-	})
-	for len(jobs) > 0 {
-		n := 1
-		for n < min(len(jobs), most(jobs[0])) && most(jobs[n]) == most(jobs[0]) {
-			n++
-		}
-		batches, jobs = append(batches, jobs[:n:n]), jobs[n:]
-	}
-	return batches
 }

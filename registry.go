@@ -3,6 +3,7 @@ package queue
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"reflect"
@@ -31,7 +32,7 @@ func NewRegistry() *Registry { return &Registry{} }
 // error or a panic retries it. A job can run more than once, so the handler's
 // effects should be safe to repeat.
 func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, handler{hasFunc: fn != nil}, func(ctx context.Context, _ pgx.Tx, jobs []*Job[T]) error { return fn(ctx, jobs[0]) }, opts)
+	register(reg, handler{hasFunc: fn != nil}, func(ctx context.Context, _ handlerTx, jobs []*Job[T]) error { return fn(ctx, jobs[0]) }, opts)
 }
 
 // RegisterTx is like [Register], for a handler whose writes must happen exactly
@@ -44,7 +45,21 @@ func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error,
 // application's: a pool opens as many more as their MaxConns allows, and claims a job
 // only when it has one free.
 func RegisterTx[T Payload](reg *Registry, fn func(context.Context, pgx.Tx, *Job[T]) error, opts ...HandlerOption) {
-	register(reg, handler{hasFunc: fn != nil, inTx: true}, func(ctx context.Context, tx pgx.Tx, jobs []*Job[T]) error { return fn(ctx, tx, jobs[0]) }, opts)
+	register(reg, handler{hasFunc: fn != nil, inTx: true}, func(ctx context.Context, tx handlerTx, jobs []*Job[T]) error { return fn(ctx, tx.pgx, jobs[0]) }, opts)
+}
+
+// RegisterSQLTx is [RegisterTx] for database/sql, and the libraries on top of it. db must lead to the
+// pool's database. A job is claimed only when db has a connection for it, and handlers leave one of
+// db's MaxOpenConns to the application.
+//
+// Only the return value ends the transaction. If the handler calls tx.Commit or tx.Rollback, its
+// writes are rolled back and the attempt fails.
+func RegisterSQLTx[T Payload](reg *Registry, db *sql.DB, fn func(context.Context, *sql.Tx, *Job[T]) error, opts ...HandlerOption) {
+	if db == nil {
+		reg.problems.addf("handler for %s: the *sql.DB is nil", reflect.TypeFor[T]())
+	}
+	register(reg, handler{hasFunc: fn != nil, inTx: true, sqlDB: db},
+		func(ctx context.Context, tx handlerTx, jobs []*Job[T]) error { return fn(ctx, tx.std, jobs[0]) }, opts)
 }
 
 // HandlerOption changes how a kind is worked.
@@ -72,7 +87,8 @@ type handler struct {
 	backoff func() backoff.BackOff
 
 	hasFunc, inTx bool
-	takesBatch    bool // it is a batch handler, or a pull's function
+	sqlDB         *sql.DB // where its transaction comes from, if not from the pool
+	takesBatch    bool    // it is a batch handler, or a pull's function
 	batchSize     *int
 	linger        time.Duration
 
@@ -88,11 +104,22 @@ type typedBatch interface {
 	// decode reads the payload of the batch's job i.
 	decode(i int) error
 	// call runs the handler on the jobs that are not excluded.
-	call(context.Context, pgx.Tx) error
+	call(context.Context, handlerTx) error
 }
 
 // batchFunc is the shape that every sort of handler is given.
-type batchFunc[T Payload] func(context.Context, pgx.Tx, []*Job[T]) error
+type batchFunc[T Payload] func(context.Context, handlerTx, []*Job[T]) error
+
+// handlerTx is a handler's transaction, of whichever sort it takes.
+type handlerTx struct {
+	pgx pgx.Tx
+	std *sql.Tx
+}
+
+// withPgx gives that shape to a function that takes a batch in a pgx transaction.
+func withPgx[T Payload](fn func(context.Context, pgx.Tx, []*Job[T]) error) batchFunc[T] {
+	return func(ctx context.Context, tx handlerTx, jobs []*Job[T]) error { return fn(ctx, tx.pgx, jobs) }
+}
 
 type jobsOf[T Payload] struct {
 	jobs []*Job[T]
@@ -113,7 +140,7 @@ func (b *jobsOf[T]) decode(i int) error {
 	return decodePayload(b.jobs[i].RawPayload, &b.jobs[i].Payload)
 }
 
-func (b *jobsOf[T]) call(ctx context.Context, tx pgx.Tx) error {
+func (b *jobsOf[T]) call(ctx context.Context, tx handlerTx) error {
 	jobs := b.jobs
 	if len(jobs) > 1 {
 		jobs = slices.DeleteFunc(slices.Clone(jobs), func(job *Job[T]) bool { return job.attempt.excluded })

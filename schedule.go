@@ -140,6 +140,21 @@ func DeleteSchedule(ctx context.Context, db DB, name string) error {
 	})
 }
 
+// RunSchedule inserts a schedule's job now, with the present time as its Tick. The schedule's own
+// ticks stay as they are.
+func RunSchedule(ctx context.Context, db DB, name string) (Inserted, error) {
+	return query(ctx, db, fmt.Sprintf("run schedule %.80q", name), func(s store.Schema, db store.DB) (Inserted, error) {
+		if !model.Storable(name) {
+			return Inserted{}, ErrNotFound
+		}
+		inserted, err := s.RunSchedule(ctx, db, name)
+		if inserted == nil {
+			return Inserted{}, cmp.Or(err, ErrNotFound)
+		}
+		return *inserted, nil
+	})
+}
+
 // ScheduleInfo describes a stored schedule.
 type ScheduleInfo struct {
 	Name     string    `json:"name"`

@@ -33,11 +33,12 @@ func Publish(ctx context.Context, db DB, p Payload, opts ...InsertOption) ([]Ins
 		if err := checkDependencyCount([]model.NewJob{job}); err != nil {
 			return nil, err
 		}
-		origin, err := originOf(ctx, s)
-		if err != nil {
-			return nil, err
-		}
-		return s.Publish(ctx, db, job, origin)
+		var inserted []Inserted
+		err := withOrigin(ctx, s, &model.Spec{Kind: job.Kind}, 1, func(ctx context.Context, origin model.Origin) (err error) {
+			inserted, err = s.Publish(ctx, db, job, origin)
+			return err
+		})
+		return inserted, err
 	})
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -31,12 +32,16 @@ var (
 
 // Middleware runs around each attempt. It calls next to decode the payload and
 // run the handler, with its transaction if it has one; a panic in those reaches
-// it as an error. What it returns decides the attempt, unless that transaction
+// it as a [*PanicError]. What it returns decides the attempt, unless that transaction
 // has already committed or the job has been suspended.
 //
 // For a batch handler it runs around each job, on a goroutine of its own. The handler is
 // called once, with the batch's context, and next returns each job's own result.
 type Middleware func(ctx context.Context, job *Info, next func(context.Context) error) error
+
+// PanicError is a panic in a handler: the Value given to panic, and the goroutine's Stack. If the
+// value is an error, it unwraps to that.
+type PanicError = crash.Error
 
 // worker calls the handlers, for a pool or a pull.
 type worker struct {
@@ -88,13 +93,13 @@ func (w *worker) work(b *engine.Batch) {
 		c.attempts[i].call, c.attempts[i].job = c, job
 	}
 	crash.Guard(
-		func() error { return c.run(w.middleware) },
+		func() error { return c.run(w) },
 		func(err error) { b.End(w.decide(c, err)) },
 	)
 }
 
 // run gives the handler its context, and calls it inside the middleware.
-func (c *call) run(middleware []Middleware) error {
+func (c *call) run(w *worker) error {
 	deadline, ok := c.batch.Begin(c.handler.timeout)
 	if !ok {
 		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(c.batch.Ctx))
@@ -108,7 +113,9 @@ func (c *call) run(middleware []Middleware) error {
 	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(c.batch.Ctx, c.batch.Jobs), callKey{}, c), deadline)
 	defer cancel()
 
-	switch a := &c.attempts[0]; {
+	switch a, middleware := &c.attempts[0], w.middleware; {
+	case w.onError != nil:
+		return aroundPull(ctx, c.attempts, c.callHandler)
 	case len(middleware) == 0:
 		return c.callHandler(ctx)
 	case len(c.attempts) > 1:
@@ -151,17 +158,22 @@ func (c *call) callHandler(ctx context.Context) error {
 		switch {
 		case c.passed == 0:
 			return nil
+		case c.handler.sqlDB != nil:
+			return c.batch.TransactSQL(ctx, func(tx *sql.Tx) ([]model.Outcome, error) {
+				err := c.callUser(ctx, handlerTx{std: tx})
+				return c.completions(), err
+			})
 		case !c.handler.inTx:
-			return c.callUser(ctx, nil)
+			return c.callUser(ctx, handlerTx{})
 		}
 		return c.batch.Transact(ctx, func(tx pgx.Tx) ([]model.Outcome, error) {
-			err := c.callUser(ctx, tx)
+			err := c.callUser(ctx, handlerTx{pgx: tx})
 			return c.completions(), err
 		})
 	})
 }
 
-func (c *call) callUser(ctx context.Context, tx pgx.Tx) error {
+func (c *call) callUser(ctx context.Context, tx handlerTx) error {
 	c.returned.Store(false) // middleware may call the handler again
 	defer c.returned.Store(true)
 	return c.jobs.call(ctx, tx)

@@ -3,14 +3,15 @@
 package crash
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 )
 
 // Error is user code that ended without returning.
 type Error struct {
-	value any // nil for runtime.Goexit
-	Stack string
+	Value any    // given to panic; nil for runtime.Goexit
+	Stack string // of the goroutine, as it ended
 }
 
 // crashed must be called from the deferred function, while the stack still stands.
@@ -20,10 +21,39 @@ func crashed(value any) error { return &Error{value, string(debug.Stack())} }
 func (*Error) ErrorType() string { return "panic" }
 
 func (c *Error) Error() string {
-	if c.value == nil {
+	if c.Value == nil {
 		return "the goroutine exited (runtime.Goexit)"
 	}
-	return fmt.Sprintf("panic: %v", c.value)
+	return fmt.Sprintf("panic: %v", c.Value)
+}
+
+// Unwrap returns the error that was given to panic, if it was one.
+func (c *Error) Unwrap() error {
+	err, _ := c.Value.(error)
+	return err
+}
+
+// Outside is [errors.AsType], but does not look inside a panic. A handler that panics with an error has
+// not returned it, so what that error would have meant does not apply.
+func Outside[E error](err error) (found E, ok bool) {
+	switch e := err.(type) { //nolint:errorlint // this is the unwrapping
+	case nil, *Error:
+		return found, false
+	case E:
+		return e, true
+	case interface{ Unwrap() error }:
+		if _, panicked := errors.AsType[*Error](err); panicked {
+			return Outside[E](e.Unwrap())
+		}
+	case interface{ Unwrap() []error }:
+		for _, inner := range e.Unwrap() {
+			if found, ok = Outside[E](inner); ok {
+				break
+			}
+		}
+		return found, ok
+	}
+	return errors.AsType[E](err)
 }
 
 // Guard calls fn and then, however that ends, even by runtime.Goexit, passes its

@@ -13,7 +13,7 @@ import (
 )
 
 // claimer claims jobs for a pool's free workers, and starts them. One goroutine runs it
-// and owns its fields; only failures is read by others.
+// and owns its fields; only failures and sqlReserves are read by others.
 type claimer struct {
 	*runtime
 	failures   *conn.FailureLog
@@ -29,12 +29,19 @@ type claimer struct {
 	ready   []*conn.HandlerConn // taken from the reserve for the current round
 	claimed []*Batch            // and not yet started
 
-	headScans errgroup.Group
+	sqlReserves []*conn.SQLReserve
+	unnamed     unnamedQueues
+	headScans   errgroup.Group
 }
 
 func newClaimer(rt *runtime) *claimer {
 	c := &claimer{runtime: rt, failures: conn.NewFailureLog("claim jobs", rt.Log), runner: runner{work: rt.Work}}
-	c.sources, c.withoutConn = newSources(rt.Settings)
+	c.sources, c.withoutConn = newSources(rt)
+	for _, src := range c.sources {
+		if src.sql != nil {
+			c.sqlReserves = append(c.sqlReserves, src.sql)
+		}
+	}
 	return c
 }
 
@@ -50,7 +57,7 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 			continue
 		}
 		if !c.idleCheck && mayStop() && c.idle() {
-			c.idleCheck = true
+			c.idleCheck, c.unnamed.searchAt = true, time.Time{}
 			for _, src := range c.sources {
 				src.Restart()
 			}
@@ -77,7 +84,9 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 
 // round makes the claims that are due. If there are none, it returns how long to wait.
 func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err error) {
-	c.applyWakeups()
+	if err := c.applyWakeups(ctx); err != nil {
+		return 0, err
+	}
 	if c.recorder.backlogged() {
 		return c.Poll, nil
 	}
@@ -88,7 +97,9 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 	taken := len(c.ready)
 	for i := 0; i < len(c.sources) && err == nil; i++ {
 		next := 50 * time.Millisecond // a connection that is on its way may prove slow
-		if src := c.sources[i]; len(src.txKinds) == 0 || len(c.ready) > 0 {
+		if src := c.sources[i]; src.sql != nil {
+			next, err = c.claimWithSQLConns(ctx, stop, src)
+		} else if len(src.txKinds) == 0 || len(c.ready) > 0 {
 			next, err = c.claimFrom(ctx, stop, src)
 		}
 		pause = min(pause, next)
@@ -98,7 +109,7 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 		return pause, err
 	}
 
-	c.lease.reportShortage()
+	c.lease.reportShortage(c.TxKinds, c.reserve.Size())
 	if c.withoutConn == nil {
 		return pause, nil
 	}
@@ -106,8 +117,24 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 	return min(pause, next), err
 }
 
-func (c *claimer) applyWakeups() {
+// claimWithSQLConns claims for as many of the application's connections as have been fetched for the purpose.
+func (c *claimer) claimWithSQLConns(ctx, stop context.Context, src *source) (time.Duration, error) {
+	src.sqlReady = src.sql.Take()
+	taken := len(src.sqlReady)
+	pause, err := c.claimFrom(ctx, stop, src)
+	src.sql.PutBack(src.sqlReady, taken-len(src.sqlReady))
+	if !src.AllEmpty() && src.sql.Exhausted() {
+		c.lease.reportShortage(src.kinds, src.sql.Size())
+	}
+	return pause, err
+}
+
+func (c *claimer) applyWakeups(ctx context.Context) error {
 	wakeups, now := c.inbox.take(), time.Now()
+	if err := c.findUnnamedQueues(ctx, wakeups, now); err != nil {
+		c.inbox.notify("") // the wake-ups are lost
+		return err
+	}
 	for _, src := range c.sources {
 		src.Wake(wakeups, now)
 	}
@@ -120,6 +147,7 @@ func (c *claimer) applyWakeups() {
 			c.turnsResetAt = now
 		}
 	}
+	return nil
 }
 
 func (c *claimer) startClaimed() {
@@ -175,17 +203,27 @@ func (c *claimer) claimPlain(ctx context.Context, src *source, plan pace.Plan) e
 
 // capacity returns the function that tells a planner how many calls a queue can start.
 func (c *claimer) capacity(src *source) func(queue string) int {
-	conns := len(c.ready)
+	conns := c.connsFor(src)
 	return func(queue string) int {
 		free := c.inFlight.freeWorkers(queue)
 		if len(src.txKinds) == 0 || len(src.txKinds) < len(src.kinds) {
 			return free
+		}
+		if src.sql != nil && conns == 0 && free > 0 {
+			src.sql.Want()
 		}
 		if free = min(free, conns); src.batch != nil && free > 0 {
 			conns-- // each queue's batch takes one
 		}
 		return free
 	}
+}
+
+func (c *claimer) connsFor(src *source) int {
+	if src.sql != nil {
+		return len(src.sqlReady)
+	}
+	return len(c.ready)
 }
 
 // heldBack lists the queues whose limits leave some source short of jobs.
@@ -201,7 +239,7 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	c.startClaimed() // those of the round's earlier statements need not wait for this one
 	who := model.Claimer{
 		Lease: c.reconciler.lease, Epoch: c.reconciler.epoch, Kinds: src.kinds, TxKinds: src.txKinds,
-		Connections: len(c.ready), Horizon: 2 * c.Poll,
+		Connections: c.connsFor(src), Horizon: 2 * c.Poll,
 	}
 	if src.batch != nil {
 		if who.TxKinds, who.Linger = nil, new(src.batch.Linger); c.noLinger {
@@ -220,7 +258,9 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	handlers := context.WithoutCancel(ctx)
 	add := func(jobs []*model.Claimed) {
 		b := c.newBatch(handlers, jobs)
-		if c.needsConn(jobs[0].Info.Kind) {
+		if src.sql != nil {
+			b.sqlConn, src.sqlReady = src.sqlReady[0], src.sqlReady[1:]
+		} else if c.needsConn(jobs[0].Info.Kind) {
 			b.conn, c.ready = c.ready[0], c.ready[1:]
 		}
 		c.claimed = append(c.claimed, b)

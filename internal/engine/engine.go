@@ -13,6 +13,7 @@ package engine
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"log/slog"
 	"time"
@@ -37,7 +38,8 @@ var (
 type Settings struct {
 	Schema        store.Schema
 	Lease         model.LeaseSpec
-	TxKinds       []string // those of Lease.Kinds whose handlers run in a transaction, sorted
+	TxKinds       []string             // those of Lease.Kinds whose handlers run in a transaction, sorted
+	SQLKinds      map[*sql.DB][]string // those whose handlers run in a transaction of the application's
 	Batches       []BatchKinds
 	Subscriptions []model.Subscription
 	Schedules     map[string]model.Schedule
@@ -47,6 +49,8 @@ type Settings struct {
 	Log           *slog.Logger
 	// Work runs a batch. However the handler ends, it must call [Batch.End].
 	Work func(*Batch)
+	// OnStored, if it is not nil, is told the state in which each attempt left its job, or "" if it had lost the job.
+	OnStored func(job *model.Info, state model.State, took time.Duration)
 }
 
 // BatchKinds is the kinds of one batch handler.
@@ -59,6 +63,14 @@ type BatchKinds struct {
 // upkeepInterval is the time between heartbeats, and between rounds of upkeep. Those also
 // fetch cancellations and fire schedules, so a long lease does not stretch it.
 func (s *Settings) upkeepInterval() time.Duration { return min(s.Lease.Duration/5, time.Second) }
+
+// workersOf returns the entry of Lease.Queues whose workers run a queue's jobs.
+func (s *Settings) workersOf(queue string) string {
+	if s.Lease.Queues[queue] == 0 {
+		return model.AnyQueue
+	}
+	return queue
+}
 
 // runtime is the parts that a pool and a pull share.
 type runtime struct {

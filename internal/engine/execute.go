@@ -24,12 +24,14 @@ type Batch struct {
 	// Ctx ends, with a cause, when the handler should stop.
 	Ctx context.Context
 
-	rt     *runtime
-	cancel context.CancelCauseFunc
-	conn   *conn.HandlerConn // nil unless the handler is transactional; set before it begins
+	rt      *runtime
+	cancel  context.CancelCauseFunc
+	conn    *conn.HandlerConn // nil unless the handler is transactional; set before it begins
+	sqlConn *conn.SQLConn     // the same for database/sql
 
 	mu        sync.Mutex     // guards the rest
 	open      []*transaction // the handler's own, or those of its steps
+	began     time.Time
 	deadline  time.Time      // of its timeout; zero until it begins
 	committed map[int64]bool // the jobs that its transaction has completed
 	txInDoubt bool           // the server may still hold one of its transactions open
@@ -47,7 +49,8 @@ func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
 func (b *Batch) Begin(timeout time.Duration) (deadline time.Time, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.deadline = time.Now().Add(timeout)
+	b.began = time.Now()
+	b.deadline = b.began.Add(timeout)
 	return b.deadline, !b.ended && b.Ctx.Err() == nil
 }
 
@@ -69,7 +72,13 @@ func (b *Batch) End(outcomes []model.Outcome) {
 		t.conn.Discard()
 		b.txInDoubt = true
 	}
-	committed, txInDoubt := b.committed, b.txInDoubt
+	if b.sqlConn != nil && b.sqlConn.InTransaction() {
+		b.txInDoubt = true
+	}
+	end := batchEnd{committed: b.committed, txInDoubt: b.txInDoubt, cancelled: errors.Is(context.Cause(b.Ctx), ErrCancelled)}
+	if !b.began.IsZero() {
+		end.took = time.Since(b.began)
+	}
 	b.mu.Unlock()
 	if again {
 		return
@@ -77,7 +86,11 @@ func (b *Batch) End(outcomes []model.Outcome) {
 	if b.conn != nil && !b.rt.Lease.Pull { // a pull goes on using its connection
 		b.conn.Release()
 	}
-	b.rt.recorder.add(b.Jobs, outcomes, committed, txInDoubt)
+	if b.sqlConn != nil {
+		b.sqlConn.Release()
+		defer b.rt.inbox.arrived.raise() // the claimer may be waiting for a connection
+	}
+	b.rt.recorder.add(b.Jobs, outcomes, end)
 	b.rt.inFlight.remove(b)
 	b.cancel(nil)
 }
@@ -93,14 +106,13 @@ func (b *Batch) endAll(o model.Outcome) {
 
 // abandon fails the batch of a handler that ignores its context. The handler's goroutine
 // runs on, but nothing that it does reaches the jobs or the database any more.
-// It reports false if the handler has returned after all.
-func (b *Batch) abandon() bool {
+func (b *Batch) abandon() {
 	b.cancel(context.DeadlineExceeded)
 	cause := context.Cause(b.Ctx)
 	b.mu.Lock()
-	if b.ended { // in a pull, its connection may already serve the next batch
+	if b.ended { // the handler has returned after all
 		b.mu.Unlock()
-		return false
+		return
 	}
 	if b.conn != nil {
 		b.conn.Discard()
@@ -110,7 +122,6 @@ func (b *Batch) abandon() bool {
 	b.endAll(model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: &model.Failure{
 		Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause),
 	}})
-	return true
 }
 
 // Transact calls fn in a transaction on the batch's connection, and commits that together with
@@ -129,11 +140,15 @@ func (b *Batch) Transact(ctx context.Context, fn func(pgx.Tx) ([]model.Outcome, 
 	if err != nil {
 		return err
 	}
+	b.markCommitted(completions)
+	return nil
+}
+
+func (b *Batch) markCommitted(completions []model.Outcome) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.committed = make(map[int64]bool, len(completions))
 	for _, o := range completions {
 		b.committed[o.Attempt.JobID] = true
 	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/pace"
 )
 
@@ -28,7 +29,7 @@ func newInbox(queues map[string]int) *inbox {
 // notify says that a queue may have new jobs. The empty name says that any queue may, even
 // behind its cursor.
 func (in *inbox) notify(queue string) {
-	if queue != "" && in.queues[queue] == 0 {
+	if queue != "" && in.queues[queue]+in.queues[model.AnyQueue] == 0 {
 		return
 	}
 	in.mu.Lock()

@@ -12,8 +12,8 @@ import (
 
 // inFlight is the batches that have been claimed and have not ended. Each takes one worker.
 type inFlight struct {
-	rt        *runtime
-	abandoned signal // raised when supervise has abandoned a batch
+	rt      *runtime
+	emptied signal // raised when the last batch has ended
 
 	mu       sync.Mutex // guards the rest
 	batches  map[*Batch]struct{}
@@ -22,7 +22,7 @@ type inFlight struct {
 }
 
 func newInFlight(rt *runtime) *inFlight {
-	return &inFlight{rt: rt, abandoned: newSignal(), batches: map[*Batch]struct{}{}, busy: map[string]int{}}
+	return &inFlight{rt: rt, emptied: newSignal(), batches: map[*Batch]struct{}{}, busy: map[string]int{}}
 }
 
 // add takes in the batches of one claim. If the pool has begun to shut down, or the lease of
@@ -38,7 +38,7 @@ func (f *inFlight) add(batches []*Batch, lease int64) {
 	}
 	for _, b := range batches {
 		f.batches[b] = struct{}{}
-		f.busy[b.Jobs[0].Info.Queue]++
+		f.busy[f.rt.workersOf(b.Jobs[0].Info.Queue)]++
 		if cause != nil {
 			b.cancel(cause)
 		}
@@ -46,12 +46,15 @@ func (f *inFlight) add(batches []*Batch, lease int64) {
 }
 
 func (f *inFlight) remove(b *Batch) {
-	queue := b.Jobs[0].Info.Queue
+	queue := f.rt.workersOf(b.Jobs[0].Info.Queue)
 	f.mu.Lock()
 	delete(f.batches, b)
 	f.busy[queue]--
 	// The claimer waits for the first worker of a queue to come free, or for the last of all.
 	wanted := f.busy[queue] == f.rt.Lease.Queues[queue]-1 || len(f.batches) == 0
+	if len(f.batches) == 0 {
+		f.emptied.raise()
+	}
 	f.mu.Unlock()
 	if wanted {
 		f.rt.inbox.arrived.raise()
@@ -65,6 +68,7 @@ func (f *inFlight) count() int {
 }
 
 func (f *inFlight) freeWorkers(queue string) int {
+	queue = f.rt.workersOf(queue)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.rt.Lease.Queues[queue] - f.busy[queue]
@@ -136,9 +140,7 @@ func (f *inFlight) supervise(ctx context.Context) {
 		})
 		stoppedAt = stopped
 		for _, b := range stuck {
-			if b.abandon() {
-				f.abandoned.raise()
-			}
+			b.abandon()
 		}
 	}
 }

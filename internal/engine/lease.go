@@ -18,9 +18,9 @@ import (
 type lease struct {
 	rt       *runtime
 	failures *conn.FailureLog
-	revived  signal      // raised when a lease that was not live is live again
-	shortage atomic.Bool // handlers have run out of connections since the last heartbeat
-	since    time.Time   // of the first join, by the database's clock
+	revived  signal                       // raised when a lease that was not live is live again
+	shortage atomic.Pointer[model.Report] // set if handlers have run out of connections since the last heartbeat
+	since    time.Time                    // of the first join, by the database's clock
 
 	mu    sync.Mutex // guards the rest
 	id    int64      // 0 when there is none
@@ -63,9 +63,9 @@ func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 	if id == 0 {
 		return l.join(ctx)
 	}
-	report := model.Report{Tally: l.rt.recorder.takeTally(), MaxConns: l.rt.reserve.Size()}
-	if l.shortage.Swap(false) {
-		report.WaitingKinds = l.rt.TxKinds
+	report := model.Report{Tally: l.rt.recorder.takeTally()}
+	if short := l.shortage.Swap(nil); short != nil {
+		report.WaitingKinds, report.MaxConns = short.WaitingKinds, short.MaxConns
 	}
 	var reply model.Heartbeat
 	sent := time.Now()
@@ -141,7 +141,9 @@ func (l *lease) renewed(id int64, sent time.Time) {
 }
 
 // reportShortage has the next heartbeat say that connections are the limit.
-func (l *lease) reportShortage() { l.shortage.Store(true) }
+func (l *lease) reportShortage(kinds []string, maxConns int) {
+	l.shortage.Store(&model.Report{WaitingKinds: kinds, MaxConns: maxConns})
+}
 
 // leave gives up the lease, after keep has returned. Nothing rescues a job whose lease is
 // gone, so it gives back any job that is still under it, unless the caller knows of none.

@@ -74,6 +74,10 @@ func (p *Pool) Run(ctx context.Context, untilIdle bool) error {
 		start(func() { p.reserve.Run(claiming, p.inbox.arrived.raise) })
 	}
 
+	for _, reserve := range p.claimer.sqlReserves {
+		start(func() { reserve.Run(claiming, p.conns.LongTimeout(), p.inbox.arrived.raise) })
+	}
+
 	p.working.Store(true)
 	<-stop.Done()
 	p.working.Store(false)
@@ -143,6 +147,9 @@ func (p *Pool) leave(ctx context.Context) error {
 
 // Health reports whether the pool is working and, if so, what it is failing to do.
 func (p *Pool) Health() (working bool, err error) {
+	for _, reserve := range p.claimer.sqlReserves {
+		err = errors.Join(err, reserve.Err())
+	}
 	return p.working.Load(),
-		errors.Join(p.lease.err(), p.claimer.failures.Err(), p.recorder.failures.Err(), p.upkeep.failures.Err(), p.reserve.Err())
+		errors.Join(err, p.lease.err(), p.claimer.failures.Err(), p.recorder.failures.Err(), p.upkeep.failures.Err(), p.reserve.Err())
 }

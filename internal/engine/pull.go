@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -11,13 +13,12 @@ import (
 	"github.com/queue/queue/internal/model"
 )
 
-// Pull takes the jobs of one claim without a running pool. It runs them with a pool's parts,
-// but on a connection that it borrows from the application, and one batch at a time.
+// Pull takes jobs without a running pool. It runs them with a pool's parts, but on a connection
+// that it borrows from the application, and one batch at a time.
 type Pull struct {
 	*runtime
 	Queue string
-	// Split divides the claimed jobs into batches, in the order in which to run them.
-	Split func([]*model.Claimed) [][]*model.Claimed
+	Max   int // of jobs
 	// Waited says that Run found no job at first, and had to wait for one.
 	Waited bool
 }
@@ -31,7 +32,7 @@ func NewPull(app *pgxpool.Pool, s *Settings) (*Pull, error) {
 // Run works the jobs that are due, and returns how many. With await, it first waits for one.
 func (p *Pull) Run(ctx context.Context, await bool) (int, error) {
 	defer p.conns.Close()
-	n, next, err := p.try(ctx)
+	n, next, err := p.takeDue(ctx)
 	if n > 0 || err != nil || !await {
 		return n, err
 	}
@@ -47,18 +48,38 @@ func (p *Pull) Run(ctx context.Context, await bool) (int, error) {
 		if recheck = min(4*recheck, p.Poll); !p.inbox.take().Empty() {
 			recheck = 2 * time.Millisecond
 		}
-		if n, next, err = p.try(ctx); n > 0 || err != nil {
+		if n, next, err = p.takeDue(ctx); n > 0 || err != nil {
 			return n, err
 		}
 	}
 	return 0, ctx.Err()
 }
 
-// try makes one claim and works its jobs. If there are none, next is when to look again.
-func (p *Pull) try(ctx context.Context) (n int, next time.Duration, err error) {
+// takeDue works up to Max of the jobs that are due. If there are none, next is when to look again.
+//
+// A claim stops short at a job that must run in a smaller batch. The rest are claimed only once
+// that batch has run, because a job is claimed only when its handler can begin.
+func (p *Pull) takeDue(ctx context.Context) (n int, next time.Duration, err error) {
+	for {
+		claim, err := p.takeBatch(ctx, p.Max-n)
+		n += len(claim.Jobs)
+		switch {
+		case err != nil && n > 0 && len(claim.Jobs) == 0 && ctx.Err() != nil:
+			return n, 0, nil // the caller's context ended between two batches
+		case err == nil && claim.Truncated && n < p.Max:
+		case claim.Next.IsZero():
+			return n, p.Poll, err
+		default:
+			return n, claim.Next.Sub(claim.Now), err
+		}
+	}
+}
+
+// takeBatch makes one claim, and works its jobs under a lease of their own.
+func (p *Pull) takeBatch(ctx context.Context, jobs int) (claim model.Claim, err error) {
 	borrowed, err := p.conns.Borrow(ctx)
 	if err != nil {
-		return 0, 0, err
+		return claim, err
 	}
 	defer borrowed.Release()
 	do := func(ctx context.Context, timeout time.Duration, fn conn.Call) error {
@@ -67,31 +88,34 @@ func (p *Pull) try(ctx context.Context) (n int, next time.Duration, err error) {
 		}
 		return borrowed.Do(ctx, timeout, fn)
 	}
-	if err := p.upkeep(ctx, borrowed); err != nil {
-		return 0, 0, err
+	if err := cmp.Or(p.upkeep(ctx, borrowed), ctx.Err()); err != nil {
+		return claim, err
 	}
 
 	// Once jobs may have been claimed, the caller's context must not stop the bookkeeping.
 	own := context.WithoutCancel(ctx)
-	claim, err := p.claim(own, ctx, do)
-	if err != nil || len(claim.Jobs) == 0 {
-		if claim.Next.IsZero() {
-			return 0, p.Poll, err
-		}
-		return 0, claim.Next.Sub(claim.Now), err
+	if claim, err = p.claim(own, do, jobs); err != nil || len(claim.Jobs) == 0 {
+		return claim, err
 	}
+	b := p.newBatch(ctx, slices.SortedFunc(slices.Values(claim.Jobs), model.CompareClaimed))
+	b.conn = borrowed
+	lease, _ := p.lease.current()
+	p.inFlight.add([]*Batch{b}, lease)
 
 	alive, stop := context.WithCancel(own)
-	var loops, handlers errgroup.Group
+	var loops, handler errgroup.Group
 	loops.Go(func() error { p.lease.keep(alive, func() {}); return nil })
 	loops.Go(func() error { p.inFlight.supervise(alive); return nil })
-	p.execute(ctx, claim.Jobs, borrowed, &handlers)
+	handler.Go(func() error { p.Work(b); return nil })
+	for p.inFlight.count() > 0 { // until it has returned, or been abandoned
+		<-p.inFlight.emptied
+	}
 	err = p.recorder.flush(own, do)
 	stop()
 	_ = loops.Wait()
 	_ = p.lease.leave(own, do, err == nil) // a lease that stays behind expires
-	_ = handlers.Wait()                    // even for an abandoned one, which may be using the caller's variables
-	return len(claim.Jobs), 0, err
+	_ = handler.Wait()                     // even an abandoned one, which may be using the caller's variables
+	return claim, err
 }
 
 // upkeep checks the schema and, since there may be no pool anywhere, does a share of the
@@ -114,58 +138,23 @@ func (p *Pull) upkeep(ctx context.Context, borrowed *conn.HandlerConn) error {
 	})
 }
 
-// claim uses ctx for its statements, and makes no further one once stop has ended.
-func (p *Pull) claim(ctx, stop context.Context, do doFunc) (claim model.Claim, err error) {
-	for again := true; again && stop.Err() == nil; again = claim.Truncated {
-		id, sent := newLeaseID(), time.Now()
-		err = do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
-			claim, err = p.Schema.Pull(ctx, db, id, p.Lease, p.Queue, p.Poll)
-			return err
-		})
-		switch {
-		case conn.IsLockTimeout(err): // the queue is busy with another claim
-			return model.Claim{}, nil
-		case conn.IsAboutSession(err): // the claim may have committed all the same
-			p.lease.renewed(id, sent)
-			_ = p.lease.leave(ctx, do, false)
-			return model.Claim{}, err
-		case err != nil:
-			return model.Claim{}, err
-		case len(claim.Jobs) > 0:
-			p.lease.renewed(id, sent)
-			return claim, nil
-		}
+func (p *Pull) claim(ctx context.Context, do doFunc, jobs int) (claim model.Claim, err error) {
+	id, sent := newLeaseID(), time.Now()
+	err = do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) (err error) {
+		claim, err = p.Schema.Pull(ctx, db, id, p.Lease, p.Queue, jobs, p.Poll)
+		return err
+	})
+	switch {
+	case conn.IsLockTimeout(err): // the queue is busy with another claim
+		return model.Claim{}, nil
+	case conn.IsAboutSession(err): // the claim may have committed all the same
+		p.lease.renewed(id, sent)
+		_ = p.lease.leave(ctx, do, false)
+		return model.Claim{}, err
+	case err != nil:
+		return model.Claim{}, err
+	case len(claim.Jobs) > 0:
+		p.lease.renewed(id, sent)
 	}
-	return claim, stop.Err()
-}
-
-// execute runs the jobs on a goroutine of handlers, and returns once every batch has ended.
-// If one is abandoned, those behind it cannot run, and get their attempts back.
-func (p *Pull) execute(ctx context.Context, jobs []*model.Claimed, borrowed *conn.HandlerConn, handlers *errgroup.Group) {
-	var batches []*Batch
-	for _, jobs := range p.Split(jobs) {
-		batches = append(batches, p.newBatch(ctx, jobs))
-	}
-	lease, _ := p.lease.current()
-	p.inFlight.add(batches, lease)
-	defer p.inFlight.abandonAll()
-
-	for _, b := range batches {
-		if !borrowed.Usable() { // the last handler broke it, or kept hold of it
-			borrowed.Release()
-			var err error
-			if borrowed, err = p.conns.Borrow(ctx); err != nil {
-				return
-			}
-			defer borrowed.Release()
-		}
-		b.conn = borrowed
-		returned := make(chan struct{})
-		handlers.Go(func() error { defer close(returned); p.Work(b); return nil })
-		select {
-		case <-returned:
-		case <-p.inFlight.abandoned:
-			return
-		}
-	}
+	return claim, nil
 }

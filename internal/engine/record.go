@@ -47,6 +47,8 @@ type recorder struct {
 type pending struct {
 	model.Outcome
 	queue     string
+	job       *model.Info // only for OnStored
+	took      time.Duration
 	size      int
 	txInDoubt bool
 	retryIn   time.Duration
@@ -56,7 +58,7 @@ type pending struct {
 
 func newRecorder(rt *runtime) *recorder {
 	r := &recorder{
-		rt: rt, limit: maxWriteOutcomes, maxBacklog: 2000, arrived: newSignal(), hurry: newSignal(),
+		rt: rt, tally: model.Tally{}, limit: maxWriteOutcomes, maxBacklog: 2000, arrived: newSignal(), hurry: newSignal(),
 		failures: conn.NewFailureLog("record outcomes", rt.Log), refusals: conn.NewFailureLog("record one job's outcome", rt.Log),
 	}
 	for _, workers := range rt.Lease.Queues {
@@ -65,26 +67,70 @@ func newRecorder(rt *runtime) *recorder {
 	return r
 }
 
-// add takes the outcomes of a batch. Those of jobs that its transaction has committed are
-// already stored, and are only counted.
-func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, committed map[int64]bool, txInDoubt bool) {
+// batchEnd is what the recorder needs to know of a batch, beside its outcomes.
+type batchEnd struct {
+	committed map[int64]bool // the jobs that its transaction has completed, whose outcomes are therefore stored
+	txInDoubt bool
+	cancelled bool
+	took      time.Duration
+}
+
+// add takes the outcomes of a batch, one for each job.
+func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batchEnd) {
 	queue := jobs[0].Info.Queue
-	if len(committed) > 0 {
+	if len(end.committed) > 0 {
 		r.rt.inbox.stored(queue)
 	}
+	var committed []*pending
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, o := range outcomes {
-		if committed[o.Attempt.JobID] {
-			r.tally.Add(queue, 1, 0)
-			continue
+	for i, o := range outcomes {
+		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt, took: end.took}
+		if r.rt.OnStored != nil {
+			p.job = new(jobs[i].Info)
+			p.job.RawPayload, p.job.Progress = nil, nil
 		}
-		r.pending = append(r.pending, &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: txInDoubt})
-		r.bytes += o.Size()
-		r.arrived.raise()
+		if end.committed[o.Attempt.JobID] {
+			p.Verdict, committed = model.Complete, append(committed, p)
+		} else {
+			r.pending, r.bytes = append(r.pending, p), r.bytes+p.size
+			r.arrived.raise()
+		}
+		r.countAttempt(&jobs[i].Info, p.Verdict, end)
 	}
 	if slices.Contains(r.urgent, queue) {
 		r.hurry.raise()
+	}
+	r.mu.Unlock()
+	for _, p := range committed {
+		r.report(p, true, false)
+	}
+}
+
+func (r *recorder) countAttempt(job *model.Info, verdict model.Verdict, end batchEnd) {
+	if verdict != model.Complete && verdict != model.Retry && verdict != model.Fail {
+		return
+	}
+	counts := r.tally.Of(job.Queue, job.Kind)
+	switch {
+	case verdict == model.Complete:
+		counts.Completed++
+	case end.cancelled:
+		counts.Cancelled++
+	default:
+		counts.Errored++
+	}
+	counts.Waited.Add(job.StartedAt.Sub(job.RunAt))
+	counts.Ran.Add(end.took)
+}
+
+// report tells OnStored of an outcome that has been written, given what the database had of its attempt.
+func (r *recorder) report(p *pending, held, cancelled bool) {
+	switch {
+	case p.job == nil:
+	case held:
+		r.rt.OnStored(p.job, p.Verdict.NextState(p.job, cancelled), p.took)
+	default:
+		r.rt.OnStored(p.job, "", p.took)
 	}
 }
 
@@ -158,7 +204,7 @@ func (r *recorder) next() (outcomes []*pending) {
 // store writes outcomes, and marks those that it stored. If the server objects to one of
 // them, halving the list finds which.
 func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) error {
-	locked, err := r.write(ctx, do, outcomes)
+	locked, held, err := r.write(ctx, do, outcomes)
 	switch {
 	case err == nil:
 		slices.Sort(locked)
@@ -166,6 +212,9 @@ func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) er
 			_, isLocked := slices.BinarySearch(locked, p.Attempt.JobID)
 			if p.stored = !isLocked; isLocked {
 				p.retryLater()
+			} else if p.job != nil {
+				cancelled, ok := held[p.Attempt.Owner()]
+				r.report(p, ok, cancelled)
 			}
 		}
 		return nil
@@ -185,7 +234,7 @@ func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) er
 	return nil
 }
 
-func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locked []int64, err error) {
+func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locked []int64, held map[int64]bool, err error) {
 	outcomes, inDoubt := make([]*model.Outcome, len(list)), []int64(nil)
 	for i, p := range list {
 		if outcomes[i] = &p.Outcome; p.txInDoubt {
@@ -199,10 +248,15 @@ func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locke
 				return err
 			}
 		}
+		if r.rt.OnStored != nil {
+			if held, err = r.rt.Schema.AttemptsHeld(ctx, db, outcomes); err != nil {
+				return err
+			}
+		}
 		locked, err = r.rt.Schema.RecordOutcomes(ctx, db, lease, outcomes)
 		return err
 	})
-	return locked, err
+	return locked, held, err
 }
 
 func (p *pending) retryLater() {
@@ -211,32 +265,24 @@ func (p *pending) retryLater() {
 	p.retryAt = time.Now().Add(p.retryIn)
 }
 
-// forgetStored drops the outcomes that are stored, and counts them.
+// forgetStored drops the outcomes that are stored.
 func (r *recorder) forgetStored() {
-	var stored model.Tally
 	r.mu.Lock()
+	defer r.mu.Unlock()
+	last := ""
 	r.pending = slices.DeleteFunc(r.pending, func(p *pending) bool {
-		if p.stored {
-			r.bytes -= p.size
-			if p.Verdict == model.Suspend && p.Delay < 2*r.rt.upkeepInterval() {
-				r.rt.suspended.raise()
-			}
-			stored.Add(p.queue, countIf(p.Verdict == model.Complete), countIf(p.Verdict == model.Retry || p.Verdict == model.Fail))
+		if !p.stored {
+			return false
 		}
-		return p.stored
+		if r.bytes -= p.size; p.queue != last {
+			last = p.queue
+			r.rt.inbox.stored(p.queue)
+		}
+		if p.Verdict == model.Suspend && p.Delay < 2*r.rt.upkeepInterval() {
+			r.rt.suspended.raise()
+		}
+		return true
 	})
-	r.mu.Unlock()
-	r.addTally(stored)
-	for queue := range stored {
-		r.rt.inbox.stored(queue)
-	}
-}
-
-func countIf(b bool) int64 {
-	if b {
-		return 1
-	}
-	return 0
 }
 
 func (r *recorder) count() int {
@@ -276,18 +322,14 @@ func (r *recorder) setUrgent(queues []string) {
 func (r *recorder) takeTally() (t model.Tally) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	t, r.tally = r.tally, nil
+	t, r.tally = r.tally, model.Tally{}
 	return t
 }
 
 func (r *recorder) addTally(t model.Tally) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for queue, n := range t {
-		if n.Completed+n.Errored > 0 {
-			r.tally.Add(queue, n.Completed, n.Errored)
-		}
-	}
+	r.tally.Merge(t)
 }
 
 // makeStorable rewrites an outcome whose text the database's encoding cannot hold.

@@ -15,18 +15,20 @@ import (
 // kinds, so each source needs a planner of its own.
 type source struct {
 	*pace.Planner
-	kinds   []string
-	txKinds []string    // those of kinds whose handlers need a connection
-	batch   *BatchKinds // nil unless they are a batch handler's
+	kinds    []string
+	txKinds  []string         // those of kinds whose handlers need a connection
+	batch    *BatchKinds      // nil unless they are a batch handler's
+	sql      *conn.SQLReserve // nil unless their handlers take a *sql.Tx
+	sqlReady []*conn.SQLConn  // taken from it for the current claim
 
 	priority int                 // of the last job that it claimed, which suggests that of the next
 	headScan chan *pace.HeadScan // gives the result of the scan that is running; nil if none is
 }
 
-// newSources returns a source for each batch handler, and one for all other kinds. If some of
+// newSources returns a source for each batch handler and each *sql.DB, and one for all other kinds. If some of
 // those need a connection and some do not, it also returns a source of the latter, for when
 // connections have run out.
-func newSources(s *Settings) (sources []*source, withoutConn *source) {
+func newSources(s *runtime) (sources []*source, withoutConn *source) {
 	newSource := func(kinds []string) *source {
 		src := &source{Planner: pace.NewPlanner(s.Lease.Queues, s.Poll), kinds: kinds, priority: model.MaxPriority}
 		for _, kind := range kinds {
@@ -42,6 +44,12 @@ func newSources(s *Settings) (sources []*source, withoutConn *source) {
 		src.batch, src.BatchSize = &s.Batches[i], b.Size
 		sources = append(sources, src)
 		single = slices.DeleteFunc(single, func(kind string) bool { return slices.Contains(b.Kinds, kind) })
+	}
+	for db, kinds := range s.SQLKinds {
+		src := newSource(kinds)
+		src.sql, src.txKinds = s.conns.NewSQLReserve(db), kinds
+		sources = append(sources, src)
+		single = slices.DeleteFunc(single, func(kind string) bool { return slices.Contains(kinds, kind) })
 	}
 	if len(single) > 0 || len(sources) == 0 {
 		sources = append(sources, newSource(single))

@@ -48,15 +48,18 @@ func (b *Batch) transact(ctx context.Context, on *conn.HandlerConn, fn func(pgx.
 
 	own, cancel := b.ownStatement(ctx)
 	defer cancel()
-	switch err := commit(own); {
+	return commitError(commit(own))
+}
+
+// commitError says what a failure to commit means for the attempt.
+func commitError(err error) error {
+	switch {
 	case err == nil:
 		return nil
 	case store.IsLeaseLost(err):
 		return ErrLeaseLost
 	case errors.Is(err, context.DeadlineExceeded): // most likely someone's open transaction has the job locked
 		return fmt.Errorf("%w: %w", ErrNoAttemptUsed, err)
-	case conn.SQLState(err) == "42501":
-		return fmt.Errorf("commit the job's transaction: %w (a handler that sets a role must set it back before it returns)", err)
 	default:
 		return fmt.Errorf("commit the job's transaction: %w", err)
 	}
@@ -68,16 +71,19 @@ func (b *Batch) ownStatement(ctx context.Context) (context.Context, context.Canc
 	return context.WithTimeout(context.WithoutCancel(ctx), b.rt.conns.LongTimeout())
 }
 
+// idleLimit is how long a transaction may sit idle: until the handler would have been abandoned and rescued.
+func (b *Batch) idleLimit() time.Duration {
+	extra := b.rt.Grace + b.rt.Lease.Duration
+	return min(max(time.Until(b.deadline), 0), math.MaxInt64-extra) + extra
+}
+
 func (b *Batch) begin(ctx context.Context, on *conn.HandlerConn) (*transaction, error) {
 	if b.Ended() || !on.Usable() {
 		return nil, errors.New("its connection is closed")
 	}
-	// The transaction may sit idle until the handler would have been abandoned and rescued.
-	extra := b.rt.Grace + b.rt.Lease.Duration
-	idle := min(max(time.Until(b.deadline), 0), math.MaxInt64-extra) + extra
 	ctx, cancel := b.ownStatement(ctx)
 	defer cancel()
-	tx, err := b.rt.Schema.BeginAttempt(ctx, on.Conn(), b.Jobs[0].Attempt, idle)
+	tx, err := b.rt.Schema.BeginAttempt(ctx, on.Conn(), b.Jobs[0].Attempt, b.idleLimit())
 	if err != nil {
 		on.DiscardBroken()
 		return nil, err

@@ -13,19 +13,6 @@ type LeaseSpec struct {
 	Pull      bool           `json:"pull"`
 }
 
-// Tally counts the attempts that have ended, by queue.
-type Tally map[string]struct{ Completed, Errored int64 }
-
-// Add adds to a queue's counts.
-func (t *Tally) Add(queue string, completed, errored int64) {
-	if *t == nil {
-		*t = Tally{}
-	}
-	n := (*t)[queue]
-	n.Completed, n.Errored = n.Completed+completed, n.Errored+errored
-	(*t)[queue] = n
-}
-
 // Report is what a pool tells the database with each heartbeat.
 type Report struct {
 	Tally Tally
@@ -57,3 +44,6 @@ type Upkeep struct {
 		Next  time.Time  `json:"next"`
 	} `json:"schedules"`
 }
+
+// AnyQueue, among a pool's queues, stands for all that it does not name.
+const AnyQueue = "*"

@@ -29,3 +29,12 @@ type Rate struct {
 	Jobs int           `json:"jobs"`
 	Per  time.Duration `json:"per"`
 }
+
+// GroupLimits are the limits of one group. A field that is zero leaves the queue's limit for groups in force.
+type GroupLimits struct {
+	// Concurrency replaces the queue's GroupConcurrency, and Rate its GroupRate.
+	Concurrency int  `json:"concurrency,omitzero"`
+	Rate        Rate `json:"rate,omitzero"`
+	// Weight is how many jobs the group gets in each turn, up to 1,000. Other groups get 1.
+	Weight int `json:"weight,omitzero"`
+}

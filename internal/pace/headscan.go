@@ -29,6 +29,9 @@ func (p *Planner) NextHeadScan(now time.Time) *HeadScan {
 // ApplyHeadScan rewinds the cursor to the jobs that a scan found.
 func (p *Planner) ApplyHeadScan(scan *HeadScan, now time.Time) {
 	q := p.byName[scan.Queue]
+	if q == nil { // an unnamed queue that has been dropped
+		return
+	}
 	r := q.cursor.headScan()
 	r.cost, r.ranAt, r.dueAt = scan.Cost, now, now.Add(rescanPause*scan.Cost)
 	for _, job := range scan.Found {

@@ -29,9 +29,11 @@ type Planner struct {
 	queues []*queue
 	byName map[string]*queue
 	poll   time.Duration
+	shared int // the workers that the unnamed queues share
 	// BatchSize, if it is set, is how many jobs each claim asks for while a worker is free.
 	BatchSize int
 
+	turns     int64     // that unnamed queues have had
 	pollAt    time.Time // when every queue is next looked at
 	claimedAt time.Time // of the last claim that took a job
 	pacedTo   time.Time // no recheck comes sooner
@@ -39,9 +41,11 @@ type Planner struct {
 
 // queue is what the planner knows of one queue.
 type queue struct {
-	name    string
-	workers int
-	cursor  cursor
+	name     string
+	workers  int
+	unnamed  bool
+	lastTurn int64 // of an unnamed queue, by Planner.turns
+	cursor   cursor
 
 	fair       bool          // it has limits or groups, and so needs a claim of its own
 	mayHave    bool          // it may have due jobs
@@ -57,12 +61,32 @@ type queue struct {
 // NewPlanner returns a planner for queues with these numbers of workers, which looks at
 // each at least every poll.
 func NewPlanner(workers map[string]int, poll time.Duration) *Planner {
-	p := &Planner{byName: map[string]*queue{}, poll: poll}
+	p := &Planner{byName: map[string]*queue{}, poll: poll, shared: workers[model.AnyQueue]}
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
+		if name == model.AnyQueue {
+			continue
+		}
 		q := &queue{name: name, workers: workers[name], limit: maxBatch}
 		p.queues, p.byName[name] = append(p.queues, q), q
 	}
 	return p
+}
+
+// SetUnnamed says which queues share the workers of [model.AnyQueue]. The names must be sorted.
+func (p *Planner) SetUnnamed(names []string) {
+	p.queues = slices.DeleteFunc(p.queues, func(q *queue) bool {
+		_, stays := slices.BinarySearch(names, q.name)
+		if q.unnamed && !stays {
+			delete(p.byName, q.name)
+		}
+		return q.unnamed && !stays
+	})
+	for _, name := range names {
+		if p.byName[name] == nil { // it has had no turn, so it goes first
+			q := &queue{name: name, workers: p.shared, unnamed: true, limit: maxBatch, mayHave: true}
+			p.queues, p.byName[name] = slices.Insert(p.queues, 0, q), q
+		}
+	}
 }
 
 // Wakeups is what has happened since the last plan.
@@ -82,8 +106,9 @@ func (p *Planner) Wake(w Wakeups, now time.Time) {
 		q.recheckAt, q.recheckIn = now, firstRecheck
 	}
 	for _, name := range w.SlotFreed {
-		q := p.byName[name]
-		q.mayHave = q.mayHave || q.fair
+		if q := p.byName[name]; q != nil { // an unnamed queue may have been dropped
+			q.mayHave = q.mayHave || q.fair
+		}
 	}
 	if w.Everywhere {
 		for _, q := range p.queues {
@@ -142,13 +167,26 @@ func (p Plan) Empty() bool { return len(p.Plain)+len(p.Fair) == 0 }
 func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bool) Plan {
 	plan := Plan{Wait: p.runTimers(now).Sub(now)}
 	var requests []model.ClaimRequest
-	wanted := 0
+	wanted, sharers, sharedTaken := 0, 0, 0
+	for _, q := range p.queues {
+		if q.mayHave && q.unnamed {
+			sharers++
+		}
+	}
 	for _, q := range p.queues {
 		if !q.mayHave {
 			continue
 		}
 		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
 		jobs := min(free(q.name), max(q.workers/2, fullBatch), q.limit)
+		if q.unnamed { // they split what is free evenly, and at least one each for as long as it lasts
+			left := jobs - sharedTaken
+			jobs, sharers = min(left, max(left/sharers, 1)), sharers-1
+			if p.BatchSize > 0 {
+				jobs = min(jobs, 1)
+			}
+			sharedTaken += max(jobs, 0)
+		}
 		if jobs > 0 {
 			jobs = cmp.Or(p.BatchSize, jobs)
 			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
@@ -169,6 +207,13 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			plan.PlainFirst = plan.PlainFirst || len(plan.Fair) == 0
 			plan.Plain, plan.Classify = append(plan.Plain, r), plan.Classify || q.classified
 		}
+		if q.unnamed {
+			p.turns++
+			q.lastTurn = p.turns
+		}
+	}
+	if sharedTaken > 0 { // those that have had their turn go to the back
+		slices.SortStableFunc(p.queues, func(a, b *queue) int { return cmp.Compare(a.lastTurn, b.lastTurn) })
 	}
 	return plan
 }

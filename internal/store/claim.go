@@ -43,10 +43,10 @@ func (s Schema) ClaimFair(ctx context.Context, conn Conn, c model.Claimer, r mod
 }
 
 // Pull claims from the head of a queue and, if it takes any job, creates the lease too.
-func (s Schema) Pull(ctx context.Context, conn Conn, lease int64, spec model.LeaseSpec, queue string, horizon time.Duration) (model.Claim, error) {
+func (s Schema) Pull(ctx context.Context, conn Conn, lease int64, spec model.LeaseSpec, queue string, jobs int, horizon time.Duration) (model.Claim, error) {
 	token := rand.Int64()
 	return s.claim(ctx, conn, token, `@._pull($1, $2, $3::text::jsonb, $4, $5, $6, $7)`,
-		lease, token, toJSON(spec), Version, queue, spec.Queues[queue], horizon.Microseconds())
+		lease, token, toJSON(spec), Version, queue, jobs, horizon.Microseconds())
 }
 
 // FindBehind returns, for each position that has a job to claim behind it, where that job is.

@@ -63,7 +63,8 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 			s, err := store.NewSchema("")
 			require.NoError(t, err)
 			require.NoError(t, s.Migrate(ctx, conn, store.Current))
-			require.NoError(t, s.SetLimits(ctx, conn, "q", c.limits))
+			_, err = s.SetLimits(ctx, conn, "q", c.limits, nil)
+			require.NoError(t, err)
 			exec(`alter table queue.job set (autovacuum_enabled = off); alter table queue.waiting set (autovacuum_enabled = off);
 				alter table queue.failed set (autovacuum_enabled = off); analyze`)
 			_, err = s.CreateLease(ctx, conn, 1, model.LeaseSpec{Duration: time.Hour, Queues: map[string]int{"q": 20}, Kinds: []string{"k"}, Retention: new(time.Hour)}, time.Time{})

@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/queue/queue/internal/model"
@@ -16,9 +18,8 @@ func (s Schema) CreateLease(ctx context.Context, db DB, lease int64, spec model.
 
 // Heartbeat renews a lease, if it is still alive.
 func (s Schema) Heartbeat(ctx context.Context, db DB, lease int64, r model.Report) (model.Heartbeat, error) {
-	queues, completed, errored := tallyColumns(r.Tally)
-	return document[model.Heartbeat](ctx, s, db, `select @._heartbeat($1, $2, $3, $4, $5, $6, $7)::text`,
-		lease, Version, queues, completed, errored, r.WaitingKinds, r.MaxConns)
+	return document[model.Heartbeat](ctx, s, db, `select @._heartbeat($1, $2, $3::text::jsonb, $4, $5)::text`,
+		lease, Version, tallyJSON(r.Tally), r.WaitingKinds, r.MaxConns)
 }
 
 // Reconcile moves a lease to a new epoch, and gives back its jobs other than those that
@@ -33,15 +34,19 @@ func (s Schema) Reconcile(ctx context.Context, db DB, lease int64, epoch int32, 
 
 // Leave ends a lease. Unless it is known to hold no job, its jobs are given back.
 func (s Schema) Leave(ctx context.Context, db DB, lease int64, holdsNothing bool, t model.Tally) error {
-	queues, completed, errored := tallyColumns(t)
-	return s.exec(ctx, db, `select @._leave($1, $2, $3, $4, $5)`, lease, holdsNothing, queues, completed, errored)
+	return s.exec(ctx, db, `select @._leave($1, $2, $3::text::jsonb)`, lease, holdsNothing, tallyJSON(t))
 }
 
-func tallyColumns(t model.Tally) (queues []string, completed, errored []int64) {
-	for queue, n := range t {
-		queues, completed, errored = append(queues, queue), append(completed, n.Completed), append(errored, n.Errored)
-	}
-	return queues, completed, errored
+func tallyJSON(t model.Tally) string { return toJSON(slices.Collect(maps.Values(t))) }
+
+// FindQueues lists the queues that have waiting jobs.
+func (s Schema) FindQueues(ctx context.Context, db DB) ([]string, error) {
+	return document[[]string](ctx, s, db, `select @._find_queues()::text`)
+}
+
+// AdoptQueues makes the retention of the pools that work [model.AnyQueue] apply to these queues.
+func (s Schema) AdoptQueues(ctx context.Context, db DB, queues []string) error {
+	return s.exec(ctx, db, `select @._adopt_queues($1)`, queues)
 }
 
 // Upkeep rescues, expires and prunes. Given a lease, it also reviews the schedules, of

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"math"
 	"time"
@@ -73,12 +74,37 @@ func (s Schema) CommitAttempt(ctx context.Context, conn *pgx.Conn, outcomes []mo
 	return s.commitAfter(ctx, conn, liftTimeout, `select @._complete_in_tx($1, $2, $3, $4)`, done.rows, done.ids, done.tokens[0], done.results)
 }
 
+// restoreSession takes back the role that a handler's transaction began with. It cannot be a routine,
+// because the role that the handler left in force may have no rights in the schema.
+const restoreSession = `select set_config('role', coalesce(nullif(current_setting('queue.attempt_role', true), ''), 'none'), true),
+	case when $1::boolean then set_config('statement_timeout', '0', true) end`
+
+// PrepareSQLAttempt is BeginAttempt for a transaction that database/sql has begun.
+func (s Schema) PrepareSQLAttempt(ctx context.Context, tx *sql.Tx, a model.Attempt, idle time.Duration) error {
+	return s.exec(ctx, Std{tx}, `select @._begin_attempt($1, $2)`, a.Owner(), min(idle.Milliseconds(), math.MaxInt32))
+}
+
+// CompleteSQLAttempt is CommitAttempt for such a transaction and one job. The caller then commits.
+func (s Schema) CompleteSQLAttempt(ctx context.Context, tx *sql.Tx, o model.Outcome) error {
+	if err := s.exec(ctx, Std{tx}, restoreSession, true); err != nil {
+		return err
+	}
+	return s.exec(ctx, Std{tx}, `select @._complete_in_tx(null, array[$1::bigint], $2, array[$3::text])`, o.Attempt.JobID, o.Attempt.Token, o.Result)
+}
+
+// AttemptsHeld maps the Owner of each attempt that still holds its job to whether that job is cancelled.
+func (s Schema) AttemptsHeld(ctx context.Context, db DB, outcomes []*model.Outcome) (map[int64]bool, error) {
+	var c completions
+	for _, o := range outcomes {
+		c.add(o)
+	}
+	return document[map[int64]bool](ctx, s, db, `select @._attempts_held($1, $2)::text`, c.ids, c.tokens)
+}
+
 // commitAfter sends a statement and COMMIT together. If the statement fails, the server skips the COMMIT.
 func (s Schema) commitAfter(ctx context.Context, conn *pgx.Conn, liftTimeout bool, statement string, args ...any) error {
 	var batch pgx.Batch
-	if liftTimeout {
-		batch.Queue(`set local statement_timeout = 0`)
-	}
+	batch.Queue(restoreSession, liftTimeout)
 	batch.Queue(s.sql(statement), args...)
 	batch.Queue(`commit`)
 	return conn.SendBatch(ctx, &batch).Close()

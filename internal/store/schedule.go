@@ -36,3 +36,8 @@ func (s Schema) FireSchedule(ctx context.Context, db DB, sc model.Schedule, tick
 func Schedules[T any](ctx context.Context, s Schema, db DB) ([]T, error) {
 	return document[[]T](ctx, s, db, `select @._list_schedules()::text where @._require_utf8()`)
 }
+
+// RunSchedule inserts a schedule's job now. It returns nil if there is no such schedule.
+func (s Schema) RunSchedule(ctx context.Context, db DB, name string) (*model.Inserted, error) {
+	return document[*model.Inserted](ctx, s, db, `select coalesce(@._run_schedule($1)::text, 'null') where @._require_utf8()`, name)
+}

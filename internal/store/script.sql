@@ -101,12 +101,12 @@ end if;
 
     for v_new in
         select case relkind when 'S' then 'sequence' when 'c' then 'type' else 'table' end as sort,
-               oid::regclass::text as name, null as model
+               oid::regclass::text as name, null as model, false as as_owner
         from pg_class
         where c_from > 0 and relnamespace = quote_ident(c_schema)::regnamespace and oid <> all(v_old_relations)
           and relname = any(c_created)
         union all
-        select 'function', oid::regprocedure::text, proname || proargtypes[0:1]::text
+        select 'function', oid::regprocedure::text, proname || proargtypes[0:1]::text, prosecdef
         from pg_proc
         where c_from > 0 and pronamespace = quote_ident(c_schema)::regnamespace and oid <> all(v_old_functions)
           and proname = any(c_created)
@@ -118,7 +118,8 @@ end if;
         for v_right in
             select string_agg(distinct privilege_type, ', ') as privileges, is_grantable,
                    case grantee when 0 then 'public' else grantee::regrole::text end as role
-            from aclexplode(coalesce(v_rights->>v_new.model, v_rights->>v_new.sort)::aclitem[])
+            -- A function that runs with its owner's rights gets only the grants of the one that it replaces.
+            from aclexplode(coalesce(v_rights->>v_new.model, case when not v_new.as_owner then v_rights->>v_new.sort end)::aclitem[])
             where grantee <> v_owner group by grantee, is_grantable
         loop
             execute format('grant %s on %s %s to %s %s', v_right.privileges, v_new.sort, v_new.name, v_right.role,

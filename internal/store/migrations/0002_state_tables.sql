@@ -95,7 +95,7 @@ end
 $$;
 
 -- Version 1's statements take these locks in this order.
-lock tally, unique_window, job, history;
+lock tally, unique_window, job, history, queue_setting;
 alter table job rename to job_v1;
 alter index job_pkey rename to job_v1_pkey;
 
@@ -364,8 +364,30 @@ create table routine_revision (
 -- The kinds that the pulls counted in a row asked for. It is null if only pools wrote the row.
 alter table tally add pull_kinds text[];
 
+-- The tally is now by kind too. waited and ran count attempts by how long they waited after falling
+-- due, and how long they ran: element i counts the durations under 2^(i-1) ms that fit no earlier one.
+alter table tally add kind text collate "C" not null default '', add cancelled bigint not null default 0,
+    add waited bigint[], add ran bigint[],
+    drop constraint tally_pkey, add primary key (minute, queue, kind, writer);
+
+-- Limits of single groups, which replace their queue's. Null means that the queue's applies.
+create table group_setting (
+    queue       text collate "C" not null,
+    grp         text collate "C" not null,
+    concurrency integer,
+    rate        integer,
+    rate_per    interval,
+    weight      integer, -- how many jobs it gets in each turn; null for 1
+    primary key (queue, grp)
+);
+
+alter table queue_setting drop limited, add has_group_settings boolean not null default false;
+alter table queue_setting add limited boolean not null generated always as
+    (ordered or has_group_settings or coalesce(concurrency, group_concurrency, rate, group_rate) is not null) stored;
+
 -- The running jobs that have no seq, because they began before the queue had its limit.
-alter table turn add unnumbered bigint[];
+-- And, by priority, how many more jobs the group that was served last may take in its turn.
+alter table turn add unnumbered bigint[], add credit integer[];
 delete from turn;
 
 -- Who makes a claim, and what it can run.

@@ -57,3 +57,7 @@ $$;
 
 -- How many ids go in a row of done_log: as many as fit without being compressed.
 create or replace function @._done_log_batch() returns integer language sql immutable as 'select 200';
+
+-- Whether the current role may write the tables itself. See 89_grants.sql for those that may not.
+create or replace function @._has_table_rights() returns boolean
+language sql stable return has_table_privilege('job'::regclass, 'insert');

@@ -34,6 +34,11 @@ declare
     v_expires_at timestamptz[];
     v_keys       record;
 begin
+    if not @._has_table_rights() then
+        select * into ids, duplicate_of, problem from @._insert_jobs_as_owner(p_payloads, p_kinds, p_queues, p_groups, p_priorities,
+            p_max_attempts, p_run_at, p_delays, p_lifetimes, p_metadata, p_keys, p_key_modes, p_key_periods, p_inserters, p_ids, p_extras);
+        return;
+    end if;
     if p_extras is not null then
         problem := @._check_dependencies(p_extras);
         if problem is not null then
@@ -98,13 +103,19 @@ create or replace function @._insert_job(
 ) returns bigint
 language plpgsql as $$
 declare
-    v_id         bigint := @._next_job_id();
+    v_id         bigint;
     v_now        timestamptz := clock_timestamp();
     v_run_at     timestamptz := coalesce(p_run_at, v_now + @._micros(p_delay));
     v_expires_at timestamptz := v_now + @._micros(nullif(p_lifetime, 0));
     v_group      text := nullif(p_group, '');
-    v_woken      boolean := @._wake(p_queue);
+    v_woken      boolean;
 begin
+    if not @._has_table_rights() then
+        return (@._insert_jobs(array[p_payload], array[p_kind], array[p_queue], array[p_group], array[p_priority],
+            array[p_max_attempts], array[p_run_at], array[p_delay], array[p_lifetime], array[p_metadata])).ids[1];
+    end if;
+    v_id := @._next_job_id();
+    v_woken := @._wake(p_queue);
     insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata)
     values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, v_group, p_payload, p_metadata);
     insert into @.waiting (id, run_at, expires_at, parked_until, bytes, priority, has_key, max_batch, queue, kind, grp)

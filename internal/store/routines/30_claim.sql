@@ -42,6 +42,12 @@ language sql immutable as $$
     select 8388608::bigint
 $$;
 
+-- Whether the jobs that a claim takes from a queue go to one call of a batch handler or of a pull's function.
+create or replace function @._is_one_call(c @._claimer) returns boolean
+language sql immutable as $$
+    select c.linger is not null or c.epoch is null and c.deadline is null
+$$;
+
 -- How much of that budget a job takes. In a batch, a job that may be one of at most n takes at
 -- least an nth. That one rule keeps a batch small enough for each of its jobs.
 create or replace function @._claim_size(p_bytes integer, p_max_batch smallint, p_in_batch boolean) returns integer
@@ -200,7 +206,7 @@ declare
     v_live    boolean := @._check_lease(p_claimer.lease, p_claimer.epoch);
     v_kinds   text[] := p_claimer.kinds;
     v_tx_kinds text[] := p_claimer.tx_kinds;
-    v_batch   boolean := p_claimer.linger is not null;
+    v_batch   boolean := @._is_one_call(p_claimer);
     v_lingering text[];
     v_locked  text[];
     v_classes record;

@@ -18,6 +18,7 @@ declare
     v_marked  boolean := pg_try_advisory_xact_lock_shared(@._owner_lock(p_owner));
     v_setting text := set_config('idle_in_transaction_session_timeout', p_idle_ms::text, true);
 begin
+    v_setting := set_config('queue.attempt_role', current_setting('role'), true); -- the handler may set another
     if current_setting('transaction_timeout', true) <> '0' then
         v_setting := set_config('transaction_timeout', '0', true);
     end if;
@@ -69,5 +70,15 @@ begin
     end if;
     insert into @.job_detail (id, progress) values (p_id, p_progress) on conflict (id) do update set progress = excluded.progress;
     return true;
+end
+$$;
+
+-- What recording their outcomes will find of these attempts, for a pool that reports on them: a
+-- JSON object from the Owner of each that still holds its job, to whether that job is cancelled.
+create or replace function @._attempts_held(p_ids bigint[], p_tokens bigint[]) returns json
+language plpgsql stable @pinned_plans as $$
+begin
+    return (select coalesce(json_object_agg(o.id # o.token, r.cancel_requested), '{}') from unnest(p_ids, p_tokens) o(id, token),
+            lateral (select cancel_requested from @.running where id = o.id and token = o.token limit 1) r);
 end
 $$;

@@ -146,6 +146,9 @@ $$;
 create or replace function @._signal(p_name text, p_value text) returns boolean
 language plpgsql @pinned_plans as $$
 begin
+    if not @._has_table_rights() then
+        return @._signal_as_owner(p_name, p_value);
+    end if;
     insert into @.sent_signal (name, sent_at, value) values (p_name, clock_timestamp(), p_value) on conflict do nothing;
     if not found then
         return false;

@@ -7,6 +7,45 @@ language sql stable as $$
     select coalesce((select oldest_library > p_version from @.queue_migration order by version desc limit 1), false)
 $$;
 
+-- The names in a lease's queues. For "*", those are all that have a retention.
+create or replace function @._queues_of(p_queues jsonb) returns text[]
+language sql stable as $$
+    select array(select name from jsonb_object_keys(p_queues) name where name <> '*'
+                 union select queue from @.retention where p_queues ? '*')
+$$;
+
+-- For a pool that works "*": the queues that have waiting jobs, by one index probe each. The probes
+-- run backwards, because the dead entries of claimed jobs lie at the head of each queue.
+create or replace function @._find_queues() returns json
+language plpgsql stable @pinned_plans as $$
+begin
+    return to_json(array(
+        with recursive plain(name) as (
+            (select queue from @.waiting where grp is null order by queue desc, priority desc limit 1)
+            union all
+            select (select queue from @.waiting where grp is null and queue < name order by queue desc, priority desc limit 1)
+            from plain where name is not null
+        ), grouped(name) as (
+            (select queue from @.waiting where grp is not null order by queue desc, grp desc limit 1)
+            union all
+            select (select queue from @.waiting where grp is not null and queue < name order by queue desc, grp desc limit 1)
+            from grouped where name is not null
+        )
+        select name from plain where name is not null union select name from grouped where name is not null));
+end
+$$;
+
+-- Such a pool calls this before it first claims from a queue, so that its retention applies there.
+create or replace function @._adopt_queues(p_queues text[]) returns void
+language plpgsql @pinned_plans set lock_timeout = '1s' as $$
+begin
+    p_queues := array(select unnest(p_queues) except select queue from @.retention where queue = any(p_queues));
+    if p_queues <> '{}' then
+        perform @._update_retention(p_queues, null);
+    end if;
+end
+$$;
+
 -- Creates a lease from a model.LeaseSpec, and returns when its owner started. A pool that
 -- joins again passes that time as p_since, so that it does not pass for a newer deploy.
 create or replace function @._create_lease(p_lease bigint, p_spec jsonb, p_since timestamptz) returns timestamptz
@@ -15,7 +54,7 @@ declare
     v_duration interval := @._micros((p_spec->>'duration')::bigint / 1000);
     v_keep     interval := @._micros((p_spec->>'retention')::bigint / 1000);
     v_pull     boolean := coalesce((p_spec->>'pull')::boolean, false);
-    v_queues   text[] := array(select jsonb_object_keys(p_spec->'queues'));
+    v_queues   text[] := @._queues_of(p_spec->'queues');
 begin
     insert into @.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
     values (p_lease, coalesce(p_since, now()), clock_timestamp() + v_duration, v_duration, coalesce(v_keep, '0'), v_pull,
@@ -37,21 +76,8 @@ begin
     delete from @.lease where id = p_lease returning * into v_lease;
     if not v_lease.pull then
         delete from @.connection_shortage where lease_id = p_lease;
-        perform @._update_retention(array(select jsonb_object_keys(v_lease.queues)), null);
+        perform @._update_retention(@._queues_of(v_lease.queues), null);
     end if;
-end
-$$;
-
-create or replace function @._add_tally(p_lease bigint, p_writer bigint, p_queues text[], p_completed bigint[], p_errored bigint[])
-returns void
-language plpgsql as $$
-begin
-    insert into @.tally as t (minute, queue, writer, completed, errored, pull_kinds)
-    select date_trunc('minute', now(), 'UTC'), name, p_writer, completed, errored, (select kinds from @.lease where id = p_lease and pull)
-    from unnest(p_queues, p_completed, p_errored) n(name, completed, errored)
-    on conflict (minute, queue, writer) do update
-    set completed = t.completed + excluded.completed, errored = t.errored + excluded.errored,
-        pull_kinds = case when t.pull_kinds @> excluded.pull_kinds then t.pull_kinds else t.pull_kinds || excluded.pull_kinds end;
 end
 $$;
 
@@ -62,8 +88,7 @@ $$;
 -- a lock on one of them must not cost a healthy pool its lease. So they get a moment
 -- to succeed, and are otherwise left for the next heartbeat.
 create or replace function @._heartbeat(
-    p_lease bigint, p_version integer, p_queues text[], p_completed bigint[], p_errored bigint[],
-    p_waiting_kinds text[], p_max_conns integer
+    p_lease bigint, p_version integer, p_tally jsonb, p_waiting_kinds text[], p_max_conns integer
 ) returns json
 language plpgsql @pinned_plans set lock_timeout = 0 as $$
 begin
@@ -73,7 +98,7 @@ begin
     end if;
     begin
         perform set_config('lock_timeout', '20ms', true);
-        perform @._add_tally(p_lease, p_lease, p_queues, p_completed, p_errored);
+        perform @._add_tally(p_lease, p_lease, p_tally);
         if p_waiting_kinds is not null then
             insert into @.connection_shortage (lease_id, until, max_conns, kinds)
             values (p_lease, clock_timestamp() + interval '3 seconds', p_max_conns, p_waiting_kinds)
@@ -128,11 +153,11 @@ $$;
 
 -- Ends a lease in good order. p_holds_nothing says that the pool knows of no job that
 -- is still under it, which saves the search. What cannot be given back now is rescued.
-create or replace function @._leave(p_lease bigint, p_holds_nothing boolean, p_queues text[], p_completed bigint[], p_errored bigint[])
+create or replace function @._leave(p_lease bigint, p_holds_nothing boolean, p_tally jsonb)
 returns void
 language plpgsql @pinned_plans set lock_timeout = '1s' as $$
 begin
-    perform @._add_tally(p_lease, pg_backend_pid(), p_queues, p_completed, p_errored); -- under the lease's id, every pull would add a row
+    perform @._add_tally(p_lease, pg_backend_pid(), p_tally); -- under the lease's id, every pull would add a row
     if not p_holds_nothing then
         p_holds_nothing := @._reconcile(p_lease, 2147483647, '{}', '{}');
     end if;

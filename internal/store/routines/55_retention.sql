@@ -10,7 +10,7 @@ begin
     insert into @.retention as r (queue, keep, changed_at)
     select queue, keep, clock_timestamp()
     from unnest(p_queues) queue,
-        lateral (select coalesce(max(keep), p_otherwise) as keep from @.lease where queues ? queue and not pull and not revoked) l
+        lateral (select coalesce(max(keep), p_otherwise) as keep from @.lease where queues ?| array[queue, '*'] and not pull and not revoked) l
     where keep is not null
     on conflict (queue) do update set keep = excluded.keep, changed_at = excluded.changed_at where r.keep <> excluded.keep;
 end

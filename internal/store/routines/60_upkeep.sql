@@ -56,7 +56,7 @@ begin
         'overdue', exists (
             select from @.lease me, @.lease l
             where me.id = p_lease and not l.revoked and l.expires_at < v_now
-              and (select true from @.running where lease_id = l.id and me.queues ? queue order by id limit 1)),
+              and (select true from @.running where lease_id = l.id and me.queues ?| array[queue, '*'] order by id limit 1)),
         'schedules', case when p_lease <> 0 then @._review_schedules(p_lease, p_declared, v_now) end);
 end
 $$;

@@ -107,3 +107,11 @@ language sql stable as $$
         'declared', lease_id is not null, 'active', @._schedule_is_active(lease_id)) order by name), '[]')
     from @.schedule
 $$;
+
+-- Inserts a schedule's job now, beside its ticks. Returns a model.Inserted, or null if there is no such schedule.
+create or replace function @._run_schedule(p_name text) returns json
+language sql as $$
+    select json_build_object('ID', coalesce(j.duplicate_of[1], j.ids[1]), 'Duplicate', j.duplicate_of[1] is not null)
+    from @.schedule s, @._insert_specs(array[s.spec], array[s.payload], null, null, s.name, array[clock_timestamp()]) j
+    where s.name = p_name
+$$;

@@ -19,6 +19,10 @@ create or replace function @._publish(
 declare
     v_specs jsonb[];
 begin
+    if not @._has_table_rights() then
+        select * into ids, duplicate_of, problem from @._publish_as_owner(p_spec, p_payload, p_metadata, p_inserters);
+        return;
+    end if;
     select array_agg(spec || jsonb_strip_nulls(jsonb_build_object(
                'kind', kind || '/' || name,
                'key', encode(sha256(decode(spec->>'key', 'base64') || convert_to(name, 'UTF8')), 'base64'))) order by name)

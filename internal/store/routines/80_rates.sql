@@ -14,14 +14,26 @@ language sql stable as $$
     limit 1
 $$;
 
--- Logs one start for each element of p_groups.
-create or replace function @._log_starts(p_queue text, p_groups text[], p_per interval, p_now timestamptz) returns void
+-- The limits that apply to a group: its own, or else those of its queue.
+create or replace function @._limits_of_group(s @.queue_setting, p_group text)
+returns table (concurrency integer, rate integer, rate_per interval, weight integer)
+language sql stable as $$
+    select coalesce(own.concurrency, s.group_concurrency), coalesce(own.rate, s.group_rate), coalesce(own.rate_per, s.group_rate_per),
+           coalesce(own.weight, 1)
+    from (select) one left join lateral (
+        select * from @.group_setting where s.has_group_settings and queue = s.name and grp = p_group limit 1) own on true
+$$;
+
+-- Logs one start for each element of p_groups that has a rate. Here '' stands for the whole queue.
+create or replace function @._log_starts(s @.queue_setting, p_groups text[], p_now timestamptz) returns void
 language plpgsql as $$
 begin
     insert into @.start_log (at, until, total, jobs, queue, grp)
-    select greatest(p_now, last.at), greatest(p_now, last.at) + p_per, coalesce(last.total, 0) + g.jobs, g.jobs, p_queue, g.name
+    select greatest(p_now, last.at), greatest(p_now, last.at) + r.per, coalesce(last.total, 0) + g.jobs, g.jobs, s.name, g.name
     from (select name, count(*) as jobs from unnest(p_groups) name group by name) g
-    left join lateral (select at, total from @.start_log where queue = p_queue and grp = g.name
-                       order by at desc, total desc limit 1) last on true;
+    cross join lateral (select case g.name when '' then s.rate_per else rate_per end as per from @._limits_of_group(s, g.name)) r
+    left join lateral (select at, total from @.start_log where queue = s.name and grp = g.name
+                       order by at desc, total desc limit 1) last on true
+    where r.per is not null;
 end
 $$;

@@ -2,7 +2,8 @@
 
 -- Walks up to p_limit groups that have due jobs, after p_after and no further than
 -- p_upto. Each takes one index probe, so the size of a group costs nothing. p_busy
--- counts each group's running jobs.
+-- counts each group's running jobs. p_resumed is a group whose turn the last claim cut
+-- short: it comes first if it is p_after, and is left out otherwise.
 --
 -- rooms says how many jobs the limits let each group start. For a group with no room,
 -- untils is when its rate frees up, or heads is the job that holds its line. For an
@@ -10,8 +11,8 @@
 -- counts once in each of its groups, so with p_in_batch any room is room for all.
 create or replace function @._walk_groups(
     s @.queue_setting, p_queue text, p_priority smallint, p_kinds text[], p_in_batch boolean, p_busy jsonb,
-    p_after text, p_upto text, p_limit integer, p_now timestamptz,
-    out groups text[], out rooms integer[], out heads bigint[], out untils timestamptz[]
+    p_after text, p_upto text, p_resumed text, p_limit integer, p_now timestamptz,
+    out groups text[], out rooms integer[], out weights integer[], out heads bigint[], out untils timestamptz[]
 ) language plpgsql as $$
 begin
     with recursive g(name, n) as (
@@ -24,26 +25,28 @@ begin
         where n < p_limit and (p_upto is null or next.grp <= p_upto)
     )
     select array_agg(name),
-           array_agg(greatest(0, least(1000000, least(s.group_concurrency - busy, coalesce(r.room, s.group_rate)) * case when p_in_batch then 1000000::bigint else 1 end,
+           array_agg(greatest(0, least(1000000, least(l.concurrency - busy, coalesce(r.room, l.rate)) * case when p_in_batch then 1000000::bigint else 1 end,
                case when s.ordered then (busy = 0 and h.startable)::integer end))::integer),
+           array_agg(l.weight),
            array_agg(case when not h.startable or busy = 0 and coalesce(r.room, 1) > 0 then h.id end),
            array_agg(case when r.room <= 0 then r.free_at end)
-    into groups, rooms, heads, untils
+    into groups, rooms, weights, heads, untils
     from g
     cross join lateral (select coalesce((p_busy->>name)::integer, 0) as busy offset 0) b
-    left join lateral @._rate_room(p_queue, name, s.group_rate, s.group_rate_per, p_now) r on true
+    cross join lateral @._limits_of_group(s, name) l
+    left join lateral @._rate_room(p_queue, name, l.rate, l.rate_per, p_now) r on true
     left join lateral (
         select id, stored_in = 'waiting' and run_at <= p_now and coalesce(kind = any(p_kinds), true) as startable
         from @._first_in_line(p_queue, name) where s.ordered offset 0) h on true
-    where n > 0;
+    where case when n = 0 then name = p_resumed else name is distinct from p_resumed end;
 end
 $$;
 
--- Locks up to p_share jobs from each group that has room, in turn, and p_limit in all.
+-- Locks up to p_share times its weight of jobs from each group that has room, in turn, and p_limit in all.
 -- The group '' stands for the jobs that have none. The jobs come out of the claim's bytes
 -- and connections, and truncated says that those ran out.
 create or replace function @._pick_jobs(
-    p_claimer @._claimer, p_queue text, p_priority smallint, p_groups text[], p_rooms integer[], p_heads bigint[],
+    p_claimer @._claimer, p_queue text, p_priority smallint, p_groups text[], p_rooms integer[], p_weights integer[], p_heads bigint[],
     p_share integer, p_limit integer, p_after_at timestamptz, p_after_id bigint, p_now timestamptz,
     inout bytes bigint, inout connections integer, out rows tid[], out groups text[], out truncated boolean
 ) language plpgsql as $$
@@ -57,8 +60,8 @@ begin
     select array_agg(row), array_agg(name), array_agg(size), coalesce(sum(size), 0),
            array_agg(kind = any(p_claimer.tx_kinds)) filter (where p_claimer.tx_kinds is not null)
     into rows, groups, v_sizes, v_total, v_in_tx from (
-        select j.row, j.kind, @._claim_size(j.bytes, j.max_batch, p_claimer.linger is not null) as size, g.name
-        from unnest(p_groups, p_rooms, p_heads) g(name, room, head), lateral (
+        select j.row, j.kind, @._claim_size(j.bytes, j.max_batch, @._is_one_call(p_claimer)) as size, g.name
+        from unnest(p_groups, p_rooms, p_weights, p_heads) g(name, room, weight, head), lateral (
             select * from (
                 select ctid as row, w.bytes, max_batch, kind from @.waiting w
                 where g.name = '' and grp is null and queue = p_queue and priority = p_priority
@@ -71,7 +74,7 @@ begin
                 where g.name <> '' and g.head is null
                   and parked_until is null and queue = p_queue and priority = p_priority and grp = g.name
                   and coalesce(kind = any(v_kinds), true) and (expires_at is null or expires_at > p_now)
-                order by run_at, id limit least(g.room, p_share) for update skip locked) grouped
+                order by run_at, id limit least(g.room, p_share::bigint * g.weight) for update skip locked) grouped
             union all
             select * from (
                 select ctid, w.bytes, max_batch, kind from @.waiting w
@@ -96,12 +99,13 @@ end
 $$;
 
 -- Starts up to p_room jobs of one priority. The first round goes from the group that was
--- served last to the end, and then from '' back to that group, taking one job from each.
--- If workers are left, further rounds share them evenly among the groups that may have more.
+-- served last to the end, and then from '' back to that group, taking one job from each, or as
+-- many as its weight. If workers are left, further rounds share them among the groups that may have
+-- more. credit is how many more jobs the group that was served last may take in its turn.
 create or replace function @._take_turns(
     p_claimer @._claimer, s @.queue_setting, p_queue text, p_priority smallint, p_busy jsonb, p_room integer,
     p_after_at timestamptz, p_after_id bigint, p_seq bigint, p_now timestamptz,
-    inout served text, inout bytes bigint, inout connections integer,
+    inout served text, inout credit integer, inout bytes bigint, inout connections integer,
     out jobs @._claimed[],
     out groups text[],       -- of those jobs
     out truncated boolean,   -- it stopped early, so the pool should claim again
@@ -111,6 +115,8 @@ declare
     v_began      timestamptz := clock_timestamp();
     v_start      text := served;
     v_after      text := served;
+    v_resumed    text := case when credit > 0 then served end;
+    v_weights    integer[] := '{}';
     v_phase      text := 'to the end';
     v_stride     integer;
     v_skipped    integer := 0;
@@ -130,12 +136,15 @@ begin
         v_share := 1;
         if v_phase = 'later rounds' then
             exit when v_more = '{}' or v_more is null;
-            select v_more as groups, v_more_rooms as rooms, null::bigint[] as heads into w;
-            v_share := greatest(p_room / cardinality(v_more), 1);
+            select v_more as groups, v_more_rooms as rooms, v_weights as weights, null::bigint[] as heads into w;
+            v_share := greatest(p_room / (select sum(weight) from unnest(v_weights) weight), 1);
         else
             v_stride := p_room + least(v_skipped, 1000); -- longer where many groups have no room
             w := @._walk_groups(s, p_queue, p_priority, p_claimer.kinds, p_claimer.linger is not null, p_busy, coalesce(v_after, ''),
-                case when v_phase = 'from the start' then v_start end, v_stride, p_now);
+                case when v_phase = 'from the start' then v_start end, v_resumed, v_stride, p_now);
+            if w.groups[1] = v_resumed then
+                w.weights[1] := credit;
+            end if;
             v_no_room := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
             if v_no_room > 0 then
                 v_skipped := v_skipped + v_no_room;
@@ -154,11 +163,12 @@ begin
             if v_after is null then
                 w.groups := ''::text || w.groups;
                 w.rooms := 1000000 || w.rooms;
+                w.weights := 1 || w.weights;
                 w.heads := null::bigint || w.heads;
             end if;
         end if;
 
-        p := @._pick_jobs(p_claimer, p_queue, p_priority, w.groups, w.rooms, w.heads,
+        p := @._pick_jobs(p_claimer, p_queue, p_priority, w.groups, w.rooms, w.weights, w.heads,
             v_share, p_room, p_after_at, p_after_id, p_now, bytes, connections);
         bytes := p.bytes;
         connections := p.connections;
@@ -167,6 +177,8 @@ begin
             groups := groups || p.groups;
             served := p.groups[cardinality(p.groups)];
             p_room := p_room - cardinality(p.rows);
+            credit := case when s.has_group_settings and (p_room = 0 or p.truncated)
+                then w.weights[array_position(w.groups, served)] - cardinality(array_positions(p.groups, served)) else 0 end;
         end if;
         truncated := truncated or p.truncated;
         exit when p_room = 0 or p.truncated;
@@ -175,17 +187,20 @@ begin
         if v_phase = 'later rounds' then
             v_more := '{}';
             v_more_rooms := '{}';
+            v_weights := '{}';
         end if;
         if p.rows is not null then
-            select v_more || array_agg(name), v_more_rooms || array_agg(room - v_share) into v_more, v_more_rooms
-            from unnest(w.groups, w.rooms) g(name, room), (select @._count_each(p.groups) as given offset 0) t
-            where room > v_share and (given->>name)::integer = v_share;
+            select v_more || array_agg(name), v_more_rooms || array_agg(room - v_share * weight), v_weights || array_agg(weight)
+            into v_more, v_more_rooms, v_weights
+            from unnest(w.groups, w.rooms, w.weights) g(name, room, weight), (select @._count_each(p.groups) as given offset 0) t
+            where room > v_share * weight and (given->>name)::integer = v_share * weight;
         end if;
 
         if v_phase <> 'later rounds' then
             v_after := w.groups[cardinality(w.groups)];
             if truncated or v_too_long then
                 served := v_after;
+                credit := 0;
                 free_at := least(free_at, clock_timestamp() + interval '100 ms');
                 exit;
             elsif v_stride > 0 then

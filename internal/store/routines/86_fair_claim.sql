@@ -95,8 +95,9 @@ begin
         end if;
         select * into t from @.turn where queue = p_queue and kinds = v_kinds order by seq desc limit 1;
         t.served := coalesce(t.served, array_fill(''::text, array[9], array[-4]));
+        t.credit := case when t.revision = s.revision then t.credit else array_fill(0, array[9], array[-4]) end;
 
-        v_counting := coalesce(s.ordered or s.concurrency > 0 or s.group_concurrency > 0, false);
+        v_counting := coalesce(s.ordered or s.has_group_settings or s.concurrency > 0 or s.group_concurrency > 0, false);
         if v_counting then
             select * into v_slots, v_running, t.open, t.unnumbered from @._count_running(p_queue, t, s.revision);
             v_starts := least(v_starts, s.concurrency - v_slots);
@@ -138,19 +139,20 @@ begin
 
             if v_cursor.has_grouped then
                 v_taken := @._take_turns(p_claimer, s, p_queue, v_cursor.priority,
-                    case when s.ordered or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
+                    case when s.ordered or s.has_group_settings or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
                     v_cursor.at, v_cursor.id, case when v_counting then v_seq end, v_now,
-                    t.served[v_cursor.priority], v_bytes, p_connections);
+                    t.served[v_cursor.priority], t.credit[v_cursor.priority], v_bytes, p_connections);
                 return query select * from unnest(v_taken.jobs);
                 v_moved := v_moved or v_taken.served <> t.served[v_cursor.priority];
                 t.served[v_cursor.priority] := v_taken.served;
+                t.credit[v_cursor.priority] := v_taken.credit;
                 v_next := least(v_next, v_taken.free_at);
                 select v_taken.groups, v_taken.bytes, v_taken.connections, v_truncated or v_taken.truncated
                 into v_groups, v_bytes, p_connections, v_truncated;
             else -- there are no turns to take
                 select rows, coalesce(groups, '{}'), bytes, connections, v_truncated or truncated
                 into v_rows, v_groups, v_bytes, p_connections, v_truncated
-                from @._pick_jobs(p_claimer, p_queue, v_cursor.priority, '{""}', '{1}', null,
+                from @._pick_jobs(p_claimer, p_queue, v_cursor.priority, '{""}', '{1}', null, null,
                     v_room, v_room, v_cursor.at, v_cursor.id, v_now, v_bytes, p_connections);
                 return query select * from @._start_jobs(p_claimer, v_rows, case when v_counting then v_seq end, v_now);
             end if;
@@ -163,10 +165,10 @@ begin
                 v_counted := v_counted || v_groups;
             end if;
             if s.rate is not null then
-                perform @._log_starts(p_queue, array_fill(''::text, array[v_starts]), s.rate_per, v_now);
+                perform @._log_starts(s, array_fill(''::text, array[v_starts]), v_now);
             end if;
-            if s.group_rate is not null then
-                perform @._log_starts(p_queue, array_remove(v_groups, ''), s.group_rate_per, v_now);
+            if s.group_rate is not null or s.has_group_settings then
+                perform @._log_starts(s, array_remove(v_groups, ''), v_now);
             end if;
             v_running := v_running || v_groups;
         end loop;
@@ -180,8 +182,8 @@ begin
             select ctid from @.turn where queue = p_queue and kinds = v_kinds and seq between t.seq and t.seq
             order by seq for update skip locked);
         if found or v_counting or t.seq is null then -- otherwise a claim beside this one has moved the turn on
-            insert into @.turn (queue, kinds, seq, at, served, open, unnumbered, revision)
-            values (p_queue, v_kinds, v_seq, v_now, t.served, t.open, t.unnumbered, case when v_counting then s.revision end);
+            insert into @.turn (queue, kinds, seq, at, served, credit, open, unnumbered, revision)
+            values (p_queue, v_kinds, v_seq, v_now, t.served, t.credit, t.open, t.unnumbered, case when v_counting then s.revision end);
         end if;
     end if;
 

@@ -159,17 +159,17 @@ begin
     perform @._check_json('complete', 'result', r) from unnest(results) r where r is not null;
     results := array(select unnest(results)); -- numbered from 1, whatever the caller's bounds
     select array_agg(place) as places, array_agg(id) as ids, array_agg(token) as tokens, array_agg(row_id) as rows,
-           array_agg(results[place]) as results, array_agg(queue) as queues, bool_or(has_key) as keyed
+           array_agg(results[place]) as results, bool_or(has_key) as keyed
     into j from @._lock_receipts(receipts);
     if j.ids is null then
         return v_held;
-    elsif j.keyed then
+    end if;
+    perform @._tally_attempts(j.ids, true);
+    if j.keyed then
         perform @._apply_outcomes(j.ids, array_fill('complete'::text, array[cardinality(j.ids)]), null, null, j.results);
     else
         perform @._complete_running(j.rows, j.ids, j.tokens, j.results);
     end if;
-    perform @._add_tally(0, pg_backend_pid(), array_agg(queue), array_agg(n), array_agg(0::bigint))
-    from (select queue, count(*) as n from unnest(j.queues) queue group by queue) q;
     foreach v_place in array j.places loop
         v_held[v_place] := true;
     end loop;
@@ -202,11 +202,11 @@ begin
     if not found then
         return false;
     end if;
+    perform @._tally_attempts(array[j.id], false);
     retry_in := coalesce(retry_in, least(2 ^ least(j.attempt - 1, 20), 21600) * (0.8 + 0.4 * random()) * interval '1 second');
     perform @._apply_outcomes(array[j.id], array[case when permanent then 'fail' else 'retry' end],
         array[case when permanent is not true then (extract(epoch from least(greatest(retry_in, '0'), '365 days')) * 1e6)::bigint end],
         array[json_build_object('message', left(coalesce(nullif(error, ''), 'the worker gave no reason'), 4096))::text], null);
-    perform @._add_tally(0, pg_backend_pid(), array[j.queue], '{0}', '{1}');
     return true;
 end
 $$;
