@@ -94,6 +94,16 @@ begin
 end
 $$;
 
+-- Raises the problem that _insert_jobs has reported, if any. Its first word is meant for Go.
+create or replace function @._raise_problem(p_function text, p_problem text) returns void
+language plpgsql as $$
+begin
+    if p_problem is not null then
+        raise invalid_parameter_value using message = format('queue: %s%s', p_function, substr(p_problem, strpos(p_problem, ':')));
+    end if;
+end
+$$;
+
 -- Inserts a job and returns its id or, if it is a duplicate, the id of the job that has its key.
 create or replace function @.insert(
     kind text, payload text, queue text default 'default', priority integer default 0, delay interval default null,
@@ -113,9 +123,7 @@ begin
             (v_spec->'expires')::bigint, metadata);
     end if;
     v_inserted := @._insert_specs(array[v_spec], array[payload], array[metadata]);
-    if v_inserted.problem is not null then
-        raise invalid_parameter_value using message = 'queue: insert:' || split_part(v_inserted.problem, ':', 2);
-    end if;
+    perform @._raise_problem('insert', v_inserted.problem);
     return coalesce(v_inserted.duplicate_of[1], v_inserted.ids[1]);
 end
 $$;
