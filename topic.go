@@ -27,6 +27,9 @@ func Publish(ctx context.Context, db DB, p Payload, opts ...InsertOption) ([]Ins
 			return nil, err
 		}
 		var given insertOptions
+		if own, ok := p.(optioned); ok {
+			given.apply(own.opts)
+		}
 		if given.apply(opts); given.queue != "" {
 			return nil, errors.New("each subscription has its own queue, so give OnQueue to Subscription instead")
 		}
@@ -43,8 +46,9 @@ func Publish(ctx context.Context, db DB, p Payload, opts ...InsertOption) ([]Ins
 }
 
 // Subscription makes a handler work the events that are published with its payload's kind, under
-// this name. Its options override the publisher's. Its jobs have the kind "kind/name", so a
-// registry can hold several subscriptions to one type, and a plain handler beside them.
+// this name. Its options override the publisher's, except that tags add up. Its jobs have the kind
+// "kind/name", so a registry can hold several subscriptions to one type, and a plain handler
+// beside them.
 //
 // A pool stores the subscription when it starts. It then collects events, even while no pool
 // runs, until [Unsubscribe].
@@ -58,7 +62,8 @@ type subscriptionOption struct {
 }
 
 // Subscribe creates or changes a subscription without a pool, so that events are collected
-// before their handler is deployed, or for a SQL worker.
+// before their handler is deployed, or for a SQL worker. It does not know the payload's type, so
+// without [OnQueue] its queue is "default".
 func Subscribe(ctx context.Context, db DB, kind, name string, opts ...InsertOption) error {
 	return command(ctx, db, "subscribe", func(s store.Schema, db store.DB) error {
 		sub, _, err := newSubscription(kind, name, defaultQueue, opts)
@@ -73,7 +78,7 @@ func Subscribe(ctx context.Context, db DB, kind, name string, opts ...InsertOpti
 // has stay. A pool that still has it stores it again at its next start.
 func Unsubscribe(ctx context.Context, db DB, kind, name string) error {
 	return command(ctx, db, fmt.Sprintf("unsubscribe %.80q from %.80q", name, kind), func(s store.Schema, db store.DB) error {
-		if !model.Storable(kind + name) {
+		if !model.Storable(kind) || !model.Storable(name) {
 			return ErrNotFound
 		}
 		existed, err := s.Unsubscribe(ctx, db, kind, name)
@@ -92,6 +97,9 @@ type SubscriptionInfo struct {
 	JobKind   string    `json:"job_kind"`
 	Queue     string    `json:"queue"`
 	CreatedAt time.Time `json:"created_at"`
+	// Backlog is how many of its jobs are ready, scheduled or retrying. Where they are many, it is
+	// an estimate, as in [Stats].
+	Backlog int64 `json:"backlog"`
 }
 
 // Subscriptions lists the stored subscriptions, by kind and then by name.
@@ -113,7 +121,10 @@ func newSubscription(kind, name, typeQueue string, opts []InsertOption) (model.S
 	)
 	spec.OnFailure, err = new(preparer).prepareFollowUp(o.onFailure)
 	p.add(errors.Join(err, o.check(), checkTemplate(&spec), model.CheckName("kind", kind, maxName),
-		model.CheckName("subscription's name", name, maxName-len(kind)-1)))
+		model.CheckName("subscription's name", name, maxName)))
+	if len(sub.JobKind()) > maxName {
+		p.addf("a kind and a subscription's name can have %d bytes together, not %d", maxName-1, len(kind)+len(name))
+	}
 	if strings.Contains(name, "/") {
 		p.addf("the subscription's name %.80q holds a slash", name)
 	}
@@ -131,9 +142,6 @@ func newSubscription(kind, name, typeQueue string, opts []InsertOption) (model.S
 		delete(fields, "max_attempts")
 	}
 	delete(fields, "kind")
-	if spec.Delay > 0 {
-		fields["run_at"] = json.RawMessage("null")
-	}
 	sub.Options, _ = json.Marshal(fields)
 	return sub, o.queue, errors.Join(p...)
 }

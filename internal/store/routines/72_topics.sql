@@ -2,11 +2,40 @@
 -- That job's kind is the event's kind, a slash, and the subscription's name. Each
 -- subscription therefore has its own claims, retries, keys and history at no extra cost.
 
--- Stores a subscription. p_options are the fields of a model.Spec that it overrides.
+-- Stores a subscription. p_options are the fields of a model.Spec that it overrides. Every start
+-- of a pool and every pull calls this, so it neither writes nor locks unless something has changed.
 create or replace function @._subscribe(p_kind text, p_name text, p_options jsonb) returns void
 language sql as $$
-    insert into @.subscription as s (kind, name, options, created_at) values (p_kind, p_name, p_options, now())
-    on conflict (kind, name) do update set options = excluded.options where s.options <> excluded.options
+    insert into @.subscription (kind, name, options, created_at)
+    select p_kind, p_name, p_options, now()
+    where not exists (select from @.subscription where kind = p_kind and name = p_name and options = p_options)
+    on conflict (kind, name) do update set options = excluded.options
+$$;
+
+-- The model.Spec of a subscription's job, given the publisher's. An option of the subscription
+-- replaces the publisher's option of the same sort, except that tags add up.
+create or replace function @._subscriber_spec(p_spec jsonb, p_name text, p_options jsonb) returns jsonb
+language plpgsql stable as $$
+begin
+    -- Debounce replaces only a twin's payload, so it would drop the event's dependencies.
+    if p_options->>'mode' = 'debounce' and p_spec ?| '{after,after_end,before}' then
+        p_options := p_options - '{mode,key,max_wait}'::text[];
+    end if;
+    if p_options ? 'mode' then
+        p_spec := p_spec - case p_spec->>'mode' when 'debounce' then '{max_wait,delay,run_at}' else '{period}' end::text[];
+    end if;
+    if p_options ? 'delay' then
+        p_spec := p_spec - 'run_at';
+    end if;
+    if p_options ? 'tags' and p_spec ? 'tags' then
+        p_options := jsonb_set(p_options, '{tags}', (p_spec->'tags') || (p_options->'tags'));
+    end if;
+    p_spec := p_spec || p_options || jsonb_build_object('kind', p_spec->>'kind' || '/' || p_name);
+    if p_spec ? 'key' then -- each subscription has keys of its own
+        p_spec := p_spec || jsonb_build_object('key', encode(sha256(decode(p_spec->>'key', 'base64') || convert_to(p_name, 'UTF8')), 'base64'));
+    end if;
+    return p_spec;
+end
 $$;
 
 -- Inserts a job for each subscription, in the order of their names. p_spec is the publisher's
@@ -15,7 +44,7 @@ $$;
 create or replace function @._publish(
     p_spec jsonb, p_payload text, p_metadata jsonb, p_inserters bigint[],
     out ids bigint[], out duplicate_of bigint[], out problem text
-) language plpgsql as $$
+) language plpgsql set plan_cache_mode = force_generic_plan as $$
 declare
     v_specs jsonb[];
 begin
@@ -23,12 +52,8 @@ begin
         select * into ids, duplicate_of, problem from @._publish_as_owner(p_spec, p_payload, p_metadata, p_inserters);
         return;
     end if;
-    select array_agg(spec || jsonb_strip_nulls(jsonb_build_object(
-               'kind', kind || '/' || name,
-               'key', encode(sha256(decode(spec->>'key', 'base64') || convert_to(name, 'UTF8')), 'base64'))) order by name)
-    into v_specs
-    from @.subscription, lateral (select p_spec || options as spec) merged where kind = p_spec->>'kind';
-    if v_specs is null then
+    v_specs := array(select @._subscriber_spec(p_spec, name, options) from @.subscription where kind = p_spec->>'kind' order by name);
+    if v_specs = '{}' then
         ids := '{}';
         return;
     end if;
@@ -42,36 +67,43 @@ create or replace function @.publish(
     kind text, payload text, priority integer default 0, delay interval default null, run_at timestamptz default null,
     max_attempts integer default 25, expires interval default null, metadata jsonb default null, group_name text default null,
     unique_key text default null, unique_for interval default null, debounce interval default null,
-    max_wait interval default null, tags text[] default null
+    max_wait interval default null, tags text[] default null, after bigint[] default null, after_end bigint[] default null,
+    before bigint default null
 ) returns bigint[]
-language sql as $$
-    select array(select coalesce(twin, id) from unnest(ids, duplicate_of) j(id, twin))
-    from @._publish(
+language plpgsql as $$
+declare
+    v_published record := @._publish(
         @._checked_spec('publish', kind, payload, 'default', priority, delay, run_at, max_attempts, expires, metadata,
-                        group_name, unique_key, unique_for, debounce, max_wait, tags, null, null, null),
-        payload, metadata, null)
+                        group_name, unique_key, unique_for, debounce, max_wait, tags, after, after_end, before),
+        payload, metadata, null);
+begin
+    perform @._raise_problem('publish', v_published.problem);
+    return array(select coalesce(twin, id) from unnest(v_published.ids, v_published.duplicate_of) j(id, twin));
+end
 $$;
 
 create or replace function @.publish(
     kind text, payload json, priority integer default 0, delay interval default null, run_at timestamptz default null,
     max_attempts integer default 25, expires interval default null, metadata jsonb default null, group_name text default null,
     unique_key text default null, unique_for interval default null, debounce interval default null,
-    max_wait interval default null, tags text[] default null
+    max_wait interval default null, tags text[] default null, after bigint[] default null, after_end bigint[] default null,
+    before bigint default null
 ) returns bigint[]
 language sql as $$
     select @.publish(kind, payload::text, priority, delay, run_at, max_attempts, expires, metadata, group_name,
-                     unique_key, unique_for, debounce, max_wait, tags)
+                     unique_key, unique_for, debounce, max_wait, tags, after, after_end, before)
 $$;
 
 create or replace function @.publish(
     kind text, payload jsonb, priority integer default 0, delay interval default null, run_at timestamptz default null,
     max_attempts integer default 25, expires interval default null, metadata jsonb default null, group_name text default null,
     unique_key text default null, unique_for interval default null, debounce interval default null,
-    max_wait interval default null, tags text[] default null
+    max_wait interval default null, tags text[] default null, after bigint[] default null, after_end bigint[] default null,
+    before bigint default null
 ) returns bigint[]
 language sql as $$
     select @.publish(kind, payload::text, priority, delay, run_at, max_attempts, expires, metadata, group_name,
-                     unique_key, unique_for, debounce, max_wait, tags)
+                     unique_key, unique_for, debounce, max_wait, tags, after, after_end, before)
 $$;
 
 -- Creates or changes a subscription, and returns the kind of its jobs. An option that
@@ -83,6 +115,8 @@ language plpgsql as $$
 begin
     if coalesce(kind, '') = '' or coalesce(name, '') = '' or strpos(name, '/') > 0 then
         raise invalid_parameter_value using message = 'queue: subscribe: kind and name must not be empty, and name must have no slash';
+    elsif octet_length(kind || name) > 127 then
+        raise invalid_parameter_value using message = 'queue: subscribe: kind and name must be at most 127 bytes together';
     end if;
     perform @._checked_spec('subscribe', kind || '/' || name, '{}', queue, coalesce(priority, 0), null, null,
         coalesce(max_attempts, 25), null, null, null, null, null, null, null, null, null, null, null);
@@ -100,8 +134,12 @@ $$;
 
 -- Every subscription, as a JSON array of queue.SubscriptionInfo.
 create or replace function @._list_subscriptions() returns json
-language sql stable as $$
-    select coalesce(json_agg(json_build_object('kind', kind, 'name', name, 'job_kind', kind || '/' || name,
-        'queue', options->'queue', 'created_at', @._utc(created_at)) order by kind, name), '[]')
-    from @.subscription
+language plpgsql stable set jit = off as $$
+begin
+    return (
+        select coalesce(json_agg(json_build_object('kind', s.kind, 'name', name, 'job_kind', s.kind || '/' || name,
+            'queue', options->'queue', 'created_at', @._utc(created_at), 'backlog', w.jobs) order by s.kind, name), '[]')
+        from @.subscription s
+        left join (select kind, sum(jobs) as jobs from @._count_waiting() group by 1) w on w.kind = s.kind || '/' || name);
+end
 $$;
