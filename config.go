@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -90,7 +91,7 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 	const day = 24 * time.Hour
 	host, _ := os.Hostname() // only a label
 	s.Lease = model.LeaseSpec{
-		Process: model.StorableText(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: []string{}, Retention: new(time.Duration),
+		Process: model.StorableText(fmt.Sprintf("%s:%d", host, os.Getpid()), 300), Queues: queues, Kinds: []string{}, Retention: new(time.Duration), Batches: map[string]model.BatchRule{},
 		Duration: duration("Lease", c.Lease, 15*time.Second, time.Second, day),
 	}
 	if c.Retention != NoRetention {
@@ -103,14 +104,17 @@ func (c Config) settings(p *problems, handlers map[string]*handler) *engine.Sett
 		} else if h.inTx {
 			s.TxKinds = append(s.TxKinds, kind)
 		}
-		if kind != h.kinds[0] { // an alias
-			continue
+		if h.subscription != nil { // under each alias too, for publishers that still use it
+			sub := *h.subscription
+			sub.Kind = strings.TrimSuffix(kind, "/"+sub.Name)
+			s.Subscriptions = append(s.Subscriptions, sub)
 		}
-		if h.takesBatch {
-			s.Batches = append(s.Batches, engine.BatchKinds{Kinds: h.kinds, Size: *cmp.Or(h.batchSize, new(defaultBatchSize)), Linger: h.linger})
+		rule := model.BatchRule{Size: *cmp.Or(h.batchSize, new(defaultBatchSize)), Linger: h.linger}
+		if h.linger > 0 {
+			s.Lease.Batches[kind] = rule
 		}
-		if h.subscription != nil {
-			s.Subscriptions = append(s.Subscriptions, *h.subscription)
+		if h.takesBatch && kind == h.kinds[0] {
+			s.Batches = append(s.Batches, engine.BatchKinds{Kinds: h.kinds, BatchRule: rule})
 		}
 	}
 	s.Grace = duration("ShutdownGrace", c.ShutdownGrace, 20*time.Second, time.Millisecond, 30*day)

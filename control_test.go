@@ -121,7 +121,7 @@ func TestBulkControlNeedsAFilter(t *testing.T) {
 	assert.Equal(t, 3, testkit.Count(t, db))
 }
 
-// jobInEachState returns a database with seven tasks, and their ids by state.
+// jobInEachState returns a database with a task in each state, and their ids by state.
 func jobInEachState(t *testing.T) (*pgxpool.Pool, map[queue.State]int64) {
 	t.Helper()
 	db := queuetest.NewDB(t)
@@ -142,6 +142,7 @@ func jobInEachState(t *testing.T) (*pgxpool.Pool, map[queue.State]int64) {
 	}
 	ids[queue.StateRunning] = testkit.Insert(t, db, testkit.Task{})
 	testkit.AwaitState(t, db, ids[queue.StateRunning], queue.StateRunning)
+	ids[queue.StateBlocked] = testkit.Insert(t, db, testkit.Task{}, queue.After(ids[queue.StateRunning]))
 	require.Len(t, ids, len(queue.States()))
 	return db, ids
 }
@@ -155,9 +156,9 @@ func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
 		spares             []queue.State
 		takenWithoutStates int64
 	}{
-		"cancel": {queue.CancelMany, queue.CancelIDs, []queue.State{"completed", "cancelled"}, 5},
-		"retry":  {queue.RetryMany, queue.RetryIDs, []queue.State{"running", "completed"}, 1},
-		"delete": {queue.DeleteMany, queue.DeleteIDs, []queue.State{"running"}, 6},
+		"cancel": {queue.CancelMany, queue.CancelIDs, []queue.State{"completed", "cancelled"}, 6},
+		"retry":  {queue.RetryMany, queue.RetryIDs, []queue.State{"blocked", "running", "completed"}, 1},
+		"delete": {queue.DeleteMany, queue.DeleteIDs, []queue.State{"running"}, 7},
 	} {
 		// changed counts what a change takes, and undoes it.
 		changed := func(change func(queue.DB) (int64, error)) int64 {

@@ -19,7 +19,7 @@ type Pull struct {
 	Queue string
 	// Max is the most jobs to take, up to 5,000. The default is 1.
 	Max int
-	// Options are as for [RegisterTx]. A pull does not store a [Subscription]; call [Subscribe].
+	// Options are as for [RegisterTx].
 	Options []HandlerOption
 
 	// Retention applies while the queue has no live pool. The default leaves the
@@ -88,6 +88,11 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 		settings.Lease.Retention = nil
 	}
 
+	for _, sub := range settings.Subscriptions {
+		if err := settings.Schema.Subscribe(ctx, db, sub); err != nil {
+			return 0, wrap("dequeue", err)
+		}
+	}
 	puller, err := engine.NewPull(db, settings)
 	if err != nil {
 		return 0, wrap("dequeue", err)

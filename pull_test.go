@@ -2,6 +2,7 @@ package queue_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -81,14 +82,16 @@ func TestOneBadPulledJobDoesNotFailItsBatchMates(t *testing.T) {
 			db := testkit.LedgerDB(t)
 			ids := testkit.InsertTasks(t, db, 5, queue.MaxAttempts(c.attempts))
 			undecodable := testkit.Insert(t, db, queue.Raw("task", []byte(`{"N":""}`)), queue.MaxAttempts(1))
+			var failures error
 			for {
 				n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 9, Options: []queue.HandlerOption{testkit.ConstantBackoff(0)}}, book(c.fail))
 				if n == 0 {
 					require.NoError(t, err)
 					break
 				}
-				require.ErrorContains(t, err, "boom")
+				failures = errors.Join(failures, err)
 			}
+			require.ErrorContains(t, failures, "boom")
 			assert.Equal(t, []int{0, 1, 3, 4}, testkit.Ledger(t, db))
 			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, ids[2]).State)
 			assert.Equal(t, queue.StateFailed, testkit.Get(t, db, undecodable).State)

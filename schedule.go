@@ -165,6 +165,10 @@ type ScheduleInfo struct {
 	Queue    string    `json:"queue"`
 	NextTick time.Time `json:"next_tick"`
 	LastTick time.Time `json:"last_tick,omitzero"`
+	// LastJobID is the latest job that it inserted or, if that was a duplicate, the job that had its key.
+	// LastJobState is that job's state, and is empty once the job has been pruned or deleted.
+	LastJobID    int64 `json:"last_job_id,omitzero"`
+	LastJobState State `json:"last_job_state,omitzero"`
 	// Declared says that it comes from a [Config]. Such a schedule is Active, and
 	// fires, only while a pool that declares it runs.
 	Declared bool `json:"declared"`

@@ -55,9 +55,8 @@ type Settings struct {
 
 // BatchKinds is the kinds of one batch handler.
 type BatchKinds struct {
-	Kinds  []string
-	Size   int
-	Linger time.Duration
+	Kinds []string
+	model.BatchRule
 }
 
 // upkeepInterval is the time between heartbeats, and between rounds of upkeep. Those also

@@ -11,6 +11,14 @@ type LeaseSpec struct {
 	// Retention is nil for a pull that leaves its queue's retention as it is.
 	Retention *time.Duration `json:"retention"`
 	Pull      bool           `json:"pull"`
+	// Batches has the kinds whose jobs may be ready and yet be left to linger.
+	Batches map[string]BatchRule `json:"batches,omitzero"`
+}
+
+// BatchRule says when a batch handler is called: once Size jobs are due, or one has been for Linger.
+type BatchRule struct {
+	Size   int           `json:"size"`
+	Linger time.Duration `json:"linger"`
 }
 
 // Report is what a pool tells the database with each heartbeat.

@@ -5,9 +5,11 @@ import (
 	"database/sql"
 	"fmt"
 	"math"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/queue/queue/internal/model"
@@ -102,12 +104,22 @@ func (s Schema) AttemptsHeld(ctx context.Context, db DB, outcomes []*model.Outco
 }
 
 // commitAfter sends a statement and COMMIT together. If the statement fails, the server skips the COMMIT.
+//
+// pgx's own batches prepare all of their statements before they run the first, which would be under
+// the handler's role. So this one is sent as it is, with its arguments as text.
 func (s Schema) commitAfter(ctx context.Context, conn *pgx.Conn, liftTimeout bool, statement string, args ...any) error {
-	var batch pgx.Batch
-	batch.Queue(restoreSession, liftTimeout)
-	batch.Queue(s.sql(statement), args...)
-	batch.Queue(`commit`)
-	return conn.SendBatch(ctx, &batch).Close()
+	params := make([][]byte, len(args))
+	for i, arg := range args {
+		var err error
+		if params[i], err = conn.TypeMap().Encode(0, pgtype.TextFormatCode, arg, []byte{}); err != nil {
+			return err
+		}
+	}
+	var batch pgconn.Batch
+	batch.ExecParams(restoreSession, [][]byte{strconv.AppendBool(nil, liftTimeout)}, nil, nil, nil)
+	batch.ExecParams(s.sql(statement), params, nil, nil, nil)
+	batch.ExecParams(`commit`, nil, nil, nil, nil)
+	return conn.PgConn().ExecBatch(ctx, &batch).Close()
 }
 
 // SetProgress stores a running job's progress, and reports whether the attempt still owns the job.

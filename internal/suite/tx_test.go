@@ -129,7 +129,7 @@ func TestJobLockedBySomeoneElseCostsItsHandlerNoAttempt(t *testing.T) {
 	assert.Empty(t, testkit.AwaitState(t, db, id, queue.StateCompleted).Errors)
 }
 
-func TestHandlerThatSetsARoleMustSetItBack(t *testing.T) {
+func TestHandlerThatLeavesARoleInForceCompletes(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	ids := testkit.InsertTasks(t, db, 2, queue.MaxAttempts(1))
@@ -140,7 +140,7 @@ func TestHandlerThatSetsARoleMustSetItBack(t *testing.T) {
 	})
 	queuetest.WorkAll(t, db, reg)
 
-	assert.Contains(t, testkit.AwaitState(t, db, ids[0], queue.StateFailed).Errors[0].Message, "must set it back")
+	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[0]).State)
 	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[1]).State)
 }
 

@@ -74,6 +74,7 @@ func Orphan(t *testing.T, db queue.DB) int64 {
 	id := Insert(t, db, Task{})
 	Exec(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 		values (7, now() - interval '2 hours', now() - interval '1 hour', '1 second', '1 day', false, 'gone', '{}', '{}')`)
-	Exec(t, db, `select from queue._start_jobs(array(select ctid from queue.waiting where id = $1), 7, 1, null, now())`, id)
+	Exec(t, db, `select from queue._start_jobs(queue._new_claimer(7, 0, 1, null, null, null),
+		array(select ctid from queue.waiting where id = $1), null, now())`, id)
 	return id
 }

@@ -95,7 +95,7 @@ end
 $$;
 
 -- Version 1's statements take these locks in this order.
-lock tally, unique_window, job, history, queue_setting;
+lock tally, unique_window, job, history, queue_setting, lease;
 alter table job rename to job_v1;
 alter index job_pkey rename to job_v1_pkey;
 
@@ -315,6 +315,9 @@ create table step (
     primary key (job_id, name)
 ) with (autovacuum_vacuum_scale_factor = 0.05);
 
+-- The waits that a signal must be copied to before it is pruned.
+create index step_signal on step (signal) where signal is not null and finished_at is null;
+
 create table sent_signal (
     sent_at timestamptz not null,
     name    text collate "C" primary key,
@@ -369,6 +372,9 @@ alter table tally add pull_kinds text[];
 alter table tally add kind text collate "C" not null default '', add cancelled bigint not null default 0,
     add waited bigint[], add ran bigint[],
     drop constraint tally_pkey, add primary key (minute, queue, kind, writer);
+
+alter table schedule add last_job_id bigint; -- of its latest tick
+alter table lease add batches jsonb;         -- for each kind whose batches linger: their size, and for how long
 
 -- Limits of single groups, which replace their queue's. Null means that the queue's applies.
 create table group_setting (
@@ -479,6 +485,7 @@ drop table job_v1, history, unique_window;
 -- Indexes, which are quicker to build once the rows are in
 
 alter table job add primary key (id);
+create index job_scheduled on job (schedule, id) where schedule is not null;
 create index job_debounced on job (unique_key, id) where debounced;
 
 alter table waiting add primary key (id);

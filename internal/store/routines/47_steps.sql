@@ -3,7 +3,7 @@
 
 -- The outcome of a wait, which becomes its step's value, or null while the wait goes on.
 --   time    true, once the deadline has passed
---   signal  {"value": …} if the signal came by the deadline, and {} if it did not
+--   signal  an object with its "value" if the signal came by the deadline, and {} if it did not
 --   jobs    the ids of those that did not complete, once all have ended
 create or replace function @._outcome_of_wait(s @.step, p_now timestamptz) returns text
 language plpgsql as $$

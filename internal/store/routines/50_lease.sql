@@ -56,9 +56,9 @@ declare
     v_pull     boolean := coalesce((p_spec->>'pull')::boolean, false);
     v_queues   text[] := @._queues_of(p_spec->'queues');
 begin
-    insert into @.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
+    insert into @.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds, batches)
     values (p_lease, coalesce(p_since, now()), clock_timestamp() + v_duration, v_duration, coalesce(v_keep, '0'), v_pull,
-            p_spec->>'process', p_spec->'queues', array(select jsonb_array_elements_text(p_spec->'kinds')));
+            p_spec->>'process', p_spec->'queues', array(select jsonb_array_elements_text(p_spec->'kinds')), p_spec->'batches');
     if not v_pull then
         perform @._update_retention(v_queues, null);
     elsif v_keep is not null and not exists (select from @.retention where queue = v_queues[1] and keep = v_keep) then

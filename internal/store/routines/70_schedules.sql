@@ -79,11 +79,13 @@ begin
     if not found then
         return false;
     end if;
-    update @.schedule set next_at = p_next, last_at = coalesce(p_ticks[cardinality(p_ticks)], last_at) where name = p_name;
     -- If the job has a key, those of later ticks would be duplicates of the first.
     if cardinality(p_ticks) > 0 then
-        perform @._insert_specs(array[s.spec], array[s.payload], null, null, p_name, case when s.spec ? 'key' then p_ticks[:1] else p_ticks end);
+        select coalesce(duplicate_of[cardinality(ids)], ids[cardinality(ids)]) into s.last_job_id
+        from @._insert_specs(array[s.spec], array[s.payload], null, null, p_name, case when s.spec ? 'key' then p_ticks[:1] else p_ticks end);
     end if;
+    update @.schedule set next_at = p_next, last_at = coalesce(p_ticks[cardinality(p_ticks)], last_at), last_job_id = s.last_job_id
+    where name = p_name;
     return true;
 end
 $$;
@@ -104,14 +106,25 @@ language sql stable as $$
     select coalesce(json_agg(json_build_object(
         'name', name, 'cron', cron, 'location', location, 'catch_up', catch_up, 'kind', spec->'kind', 'queue', spec->'queue',
         'next_tick', @._utc(next_at), 'last_tick', @._utc(last_at),
+        'last_job_id', last_job_id, 'last_job_state', (select state from @._job_state where id = last_job_id limit 1),
         'declared', lease_id is not null, 'active', @._schedule_is_active(lease_id)) order by name), '[]')
     from @.schedule
 $$;
 
 -- Inserts a schedule's job now, beside its ticks. Returns a model.Inserted, or null if there is no such schedule.
 create or replace function @._run_schedule(p_name text) returns json
-language sql as $$
-    select json_build_object('ID', coalesce(j.duplicate_of[1], j.ids[1]), 'Duplicate', j.duplicate_of[1] is not null)
-    from @.schedule s, @._insert_specs(array[s.spec], array[s.payload], null, null, s.name, array[clock_timestamp()]) j
-    where s.name = p_name
+language plpgsql as $$
+declare
+    s @.schedule;
+    j record;
+begin
+    select * into s from @.schedule where name = p_name for update;
+    if not found then
+        return null;
+    end if;
+    j := @._insert_specs(array[s.spec], array[s.payload], null, null, p_name, array[clock_timestamp()]);
+    s.last_job_id := coalesce(j.duplicate_of[1], j.ids[1]);
+    update @.schedule set last_job_id = s.last_job_id where name = p_name;
+    return json_build_object('ID', s.last_job_id, 'Duplicate', j.duplicate_of[1] is not null);
+end
 $$;
