@@ -90,9 +90,9 @@ func TestDiagnoseReachedLimits(t *testing.T) {
 	hourly := queue.Rate{Jobs: 1, Per: time.Hour}
 	for problem, limits := range map[string]queue.Limits{
 		`Queue "default" has reached its limit of 1 running at once.`:                          {Concurrency: 1},
-		`Queue "default" has reached its rate of 1 per 1h0m0s.`:                                {Rate: hourly},
+		`Queue "default" has reached its rate of 1 per 1h.`:                                    {Rate: hourly},
 		`In queue "default", group "a" has reached the limit of 1 running at once in a group.`: {GroupConcurrency: 1},
-		`In queue "default", group "a" has reached the rate of 1 per 1h0m0s in a group.`:       {GroupRate: hourly},
+		`In queue "default", group "a" has reached the rate of 1 per 1h in a group.`:           {GroupRate: hourly},
 	} {
 		t.Run(fmt.Sprint(limits), func(t *testing.T) {
 			t.Parallel()
@@ -305,4 +305,275 @@ func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 			return f.Code == "vacuum" && f.Urgent && strings.HasPrefix(f.Problem, "Replication slot 'replica'")
 		})
 	})
+}
+
+// backdate makes every waiting job fall due this much earlier, as if it had waited that long.
+func backdate(t *testing.T, db queue.DB, by time.Duration) {
+	t.Helper()
+	testkit.Exec(t, db, `update queue.waiting set run_at = run_at - $1::interval`, by)
+}
+
+func TestDiagnoseNamesWhatHoldsShortJobsSteadily(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		limits  queue.Limits
+		problem string
+	}{
+		"concurrency":       {queue.Limits{Concurrency: 5}, "its limit of 5 running at once"},
+		"group concurrency": {queue.Limits{GroupConcurrency: 2}, `group "a" has reached the limit of 2 running at once`},
+		"order":             {queue.Limits{Ordered: true}, `group "a" has reached the limit of 1 running at once`},
+		"workers":           {queue.Limits{}, "(10 in all) are not keeping up"},
+		"a loose limit":     {queue.Limits{Concurrency: 50}, "(10 in all) are not keeping up"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, g := queuetest.NewDB(t), testkit.NewGate()
+			defer close(g.Open)
+			require.NoError(t, queue.SetLimits(t.Context(), db, "default", c.limits))
+			testkit.InsertTasks(t, db, 100, queue.Group("a"))
+			testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(10)})
+			g.Open <- nil
+			testkit.AwaitCount(t, db, queue.StateCompleted, 1)
+
+			// The instant between the end of some jobs and the start of the next ones.
+			between := testkit.Begin(t, db)
+			testkit.Exec(t, between, `lock queue.running; delete from queue.running`)
+			found := diagnose(t, between)
+			require.NoError(t, between.Rollback(t.Context()))
+			require.Len(t, found, 1)
+			assert.Contains(t, found[0].Problem, c.problem)
+
+			for range 20 {
+				g.Open <- nil
+				assert.Equal(t, codesOf(t, found), codesOf(t, diagnose(t, db)))
+			}
+		})
+	}
+}
+
+func TestDiagnoseARateThatHasRoomForAnInstant(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Concurrency: 5, Rate: queue.Rate{Jobs: 1, Per: time.Hour}}))
+	testkit.InsertTasks(t, db, 20)
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1)
+
+	tx := testkit.Begin(t, db)
+	testkit.Exec(t, tx, `update queue.start_log set at = clock_timestamp() - interval '1 hour'`)
+	found := diagnose(t, tx)
+	require.Len(t, found, 1)
+	assert.Contains(t, found[0].Problem, "its rate of 1 per")
+}
+
+func TestDiagnoseGivesNoAllClearWhileReadyJobsGrowOld(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: testkit.Workers(1)})
+
+	tx := testkit.Begin(t, db) // so that the pool cannot see the job
+	testkit.Insert(t, tx, testkit.Task{})
+	backdate(t, tx, 10*time.Second)
+	assert.False(t, findingOf(t, diagnose(t, tx), "stalled").Urgent)
+	backdate(t, tx, time.Minute)
+	assert.True(t, findingOf(t, diagnose(t, tx), "stalled").Urgent)
+
+	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateRunning)
+	assert.Equal(t, []string{"busy"}, codesOf(t, diagnose(t, tx)))
+}
+
+func TestDiagnoseAfterTheLastPoolDies(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{
+		Schedules: []queue.Schedule{{Name: "yearly", Cron: "0 0 1 6 *", Payload: testkit.Task{}}},
+	})
+	testkit.InsertTasks(t, db, 2)
+	testkit.AwaitCount(t, db, queue.StateRunning, 2)
+	testkit.Eventually(t, "the schedule is stored", func() bool { return len(testkit.Schedules(t, db)) == 1 })
+	assert.Empty(t, diagnose(t, db))
+
+	tx := testkit.Begin(t, db) // so that the pool cannot mend what follows
+	testkit.Exec(t, tx, `update queue.schedule set next_at = now() - interval '1 minute', lease_id = 1`)
+	assert.Empty(t, diagnose(t, tx), "the queue's pool no longer declares the schedule")
+	testkit.Exec(t, tx, `update queue.lease set expires_at = now()`)
+	found := diagnose(t, tx)
+	require.Equal(t, []string{"lost_jobs", "overdue_schedule"}, codesOf(t, found))
+	assert.Contains(t, found[0].Problem, "2 jobs are still marked as running")
+	assert.Equal(t, []any{true, true, "yearly"}, []any{found[0].Urgent, found[1].Urgent, found[1].Schedule})
+}
+
+func TestDiagnoseGroupsHeldByEachSortOfJob(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Ordered: true}))
+	failed := testkit.Insert(t, db, testkit.Task{}, queue.Group("failed"))
+	markFailed(t, db, "boom", failed)
+	delayed := testkit.InsertTasks(t, db, 50, queue.Group("failed"), queue.Delay(time.Hour))
+	blocked := testkit.Insert(t, db, testkit.Task{}, queue.Group("blocked"), queue.After(delayed[0]))
+	long := testkit.Insert(t, db, testkit.Task{}, queue.Group("long"))
+	for _, group := range []string{"failed", "blocked", "long"} {
+		testkit.Insert(t, db, testkit.Task{}, queue.Group(group))
+	}
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+	testkit.AwaitState(t, db, long, queue.StateRunning)
+	testkit.Exec(t, db, `update queue.running set started_at = started_at - interval '1 minute'`)
+
+	found := diagnose(t, db)
+	require.Equal(t, []string{"held_group", "held_group", "held_group"}, codesOf(t, found))
+	assert.Equal(t, []int64{failed, blocked, long}, []int64{found[0].JobID, found[1].JobID, found[2].JobID})
+	assert.Contains(t, found[1].Problem, "still blocked")
+	assert.Contains(t, found[2].Problem, "still running")
+}
+
+func TestJobsBehindAFailureAreNamed(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	parts := testkit.InsertTasks(t, db, 3)
+	summary := testkit.Insert(t, db, testkit.Task{}, queue.After(parts...))
+	report := testkit.Insert(t, db, testkit.Task{}, queue.After(summary))
+	callback := testkit.Insert(t, db, testkit.Task{}, queue.AfterEnd(parts[1], testkit.Insert(t, db, testkit.Task{}, queue.Delay(time.Hour))))
+	testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
+		if job.ID == parts[1] {
+			return queue.Permanent(testkit.ErrBoom)
+		}
+		return nil
+	}), queue.Config{Logger: testkit.Silent})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 2)
+	testkit.AwaitCount(t, db, queue.StateFailed, 1)
+
+	found := diagnose(t, db)
+	require.Equal(t, []string{"failed_dependency"}, codesOf(t, found))
+	assert.Equal(t, []any{parts[1], true}, []any{found[0].JobID, found[0].Urgent})
+	for id, counts := range map[int64]string{summary: "2 of 3 completed, 1 failed.", report: "0 of 1 completed."} {
+		explained := explainJob(t, db, id)
+		require.Equal(t, []string{"failed_dependency", "dependencies"}, codesOf(t, explained))
+		assert.Equal(t, found[0], explained[0])
+		assert.Equal(t, "It waits for other jobs: "+counts, explained[1].Problem)
+	}
+	assert.Equal(t, []string{"dependencies"}, codesOf(t, explainJob(t, db, callback)), "a failure is an end")
+
+	require.NoError(t, queue.Cancel(t.Context(), db, summary))
+	assert.Empty(t, diagnose(t, db))
+}
+
+func TestADependencyBehindItsDependantIsNamed(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	later := testkit.Insert(t, db, testkit.Task{}, queue.Delay(time.Hour))
+	between := testkit.Insert(t, db, testkit.Task{}, queue.After(later))
+	first := testkit.Insert(t, db, testkit.Task{}, queue.Group("a"), queue.After(between))
+	second := testkit.Insert(t, db, testkit.Task{}, queue.Group("a"), queue.Before(between))
+	assert.NotContains(t, codesOf(t, diagnose(t, db)), "deadlock", "the queue is not ordered")
+
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Ordered: true}))
+	found := findingOf(t, diagnose(t, db), "deadlock")
+	assert.True(t, found.Urgent)
+	assert.Contains(t, found.Problem, fmt.Sprintf(`Job %d waits for job %d, which is behind it in group "a"`, first, second))
+	assert.Equal(t, found, findingOf(t, explainJob(t, db, first), "deadlock"))
+}
+
+func TestExplainASuspendedJob(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 2)
+	testkit.StartPool(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
+		if job.ID == ids[0] {
+			return queue.Sleep(ctx, "nap", 90*time.Minute)
+		}
+		_, err := queue.Await[int](ctx, "paid", 150*time.Minute)
+		return err
+	}), queue.Config{})
+	testkit.AwaitCount(t, db, queue.StateBlocked, 2)
+
+	assert.Contains(t, findingOf(t, explainJob(t, db, ids[0]), "sleep").Problem, "It sleeps for another 1h")
+	assert.Contains(t, findingOf(t, explainJob(t, db, ids[1]), "signal").Problem, `the signal "paid", for at most another 2h`)
+	assert.Empty(t, diagnose(t, db))
+}
+
+func TestDiagnoseASubscriptionThatNobodyWorks(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	require.NoError(t, queue.Subscribe(t.Context(), db, "task", "audit"))
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed, queue.Subscription("mail")), queue.Config{})
+	found := diagnose(t, db)
+	require.Equal(t, []string{"unworked_subscription"}, codesOf(t, found))
+	assert.Equal(t, []any{"task/audit", false}, []any{found[0].Kind, found[0].Urgent})
+
+	_, err := queue.Publish(t.Context(), db, testkit.Task{})
+	require.NoError(t, err)
+	testkit.AwaitCount(t, db, queue.StateCompleted, 1)
+	found = diagnose(t, db)
+	require.Len(t, found, 1)
+	assert.True(t, found[0].Urgent)
+	assert.Equal(t, `Nothing works subscription "audit" to kind "task" in queue "default", and 1 job is ready.`, found[0].Problem)
+}
+
+func TestSQLWorkersCountAsWorkingTheirKinds(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	list := func() []queue.SQLWorkerInfo {
+		workers, err := queue.SQLWorkers(t.Context(), db)
+		require.NoError(t, err)
+		return workers
+	}
+	testkit.Insert(t, db, testkit.Task{})
+	testkit.Exec(t, db, `set local application_name = 'thumbs'; select from queue.dequeue(kinds => '{task}', lease => '1 hour')`)
+	workers := list()
+	require.Len(t, workers, 1)
+	assert.Contains(t, workers[0].Name, " thumbs")
+	assert.Equal(t, []any{"default", []string{"task"}}, []any{workers[0].Queue, workers[0].Kinds})
+
+	assert.Contains(t, findingOf(t, explainJob(t, db, testkit.Insert(t, db, testkit.Task{})), "next").Problem, "SQL workers")
+	testkit.Insert(t, db, testkit.Chore{})
+	assert.Equal(t, "chore", findingOf(t, diagnose(t, db), "unhandled_kind").Kind)
+	testkit.Exec(t, db, `update queue.sql_worker set kinds = null`)
+	backdate(t, db, time.Minute)
+	assert.Equal(t, []string{"busy"}, codesOf(t, diagnose(t, db)), "it takes any kind, but has not")
+
+	testkit.Exec(t, db, `update queue.sql_worker set seen_at = seen_at - interval '10 minutes'; update queue.running set started_at = started_at - interval '10 minutes'`)
+	assert.Len(t, list(), 1, "it is busy with a long job")
+	testkit.Exec(t, db, `update queue.running set deadline = now()`)
+	assert.Empty(t, list())
+	assert.Equal(t, []string{"no_pool", "lost_jobs"}, codesOf(t, diagnose(t, db)))
+}
+
+func TestDiagnoseAPoolThatWorksEveryQueue(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	running := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("a"))
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Queues: map[string]int{"*": 1, "named": 3}})
+	testkit.AwaitState(t, db, running, queue.StateRunning)
+
+	waiting := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("b"))
+	assert.Equal(t, []string{"busy"}, codesOf(t, explainJob(t, db, waiting)), "another queue has the one worker")
+	backdate(t, db, time.Hour)
+	assert.Equal(t, []string{"busy"}, codesOf(t, diagnose(t, db)))
+	workers := map[string]int{}
+	for name, q := range statsByName(t, db) {
+		workers[name] = q.Workers
+	}
+	assert.Equal(t, map[string]int{"a": 1, "b": 1, "named": 3}, workers)
+}
+
+func TestDiagnoseNamesAGroupsOwnLimit(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	defer close(g.Open)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{GroupConcurrency: 1}))
+	require.NoError(t, queue.SetGroupLimits(t.Context(), db, "default", "gold", queue.GroupLimits{Concurrency: 3}))
+	testkit.InsertTasks(t, db, 2, queue.Group("free"))
+	gold := testkit.InsertTasks(t, db, 4, queue.Group("gold"))
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+	testkit.AwaitCount(t, db, queue.StateRunning, 4)
+
+	found := diagnose(t, db)
+	require.Equal(t, []string{"limit", "limit"}, codesOf(t, found))
+	assert.Contains(t, found[0].Problem, `group "free" has reached the limit of 1 `)
+	assert.Contains(t, found[1].Problem, `group "gold" has reached the limit of 3 `)
+	assert.Equal(t, found[1:], explainJob(t, db, gold[3]))
 }

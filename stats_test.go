@@ -345,3 +345,98 @@ func TestAFewJobsShowBesideALargeGroupedBacklog(t *testing.T) {
 	require.Len(t, failures, 1)
 	assert.Equal(t, "boom", failures[0].Error)
 }
+
+func TestFailuresThatDifferInIDsFormOneGroup(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	groups := map[string][]string{
+		"request <*> failed": {
+			"request 7 failed", "request req_kTzWqPbn failed", "request req_9fK2 failed", "request deadbeef failed",
+			"request abcdefab-12ab-cdef-abcd-0123456789ab failed",
+		},
+		"dial tcp <*>: timeout after <*>":       {"dial tcp 10.0.0.1:5432: timeout after 1.5s", "dial tcp db-2.internal:80: timeout after 30ms"},
+		"no mailbox <*> (GET /users/<*>?x=<*>)": {"no mailbox ann@example.com (GET /users/1?x=2)", "no mailbox b.o+7@mail.example.org (GET /users/22?x=3)"},
+		"status 500":                            {"status 500", "status 500"},
+		"request 7 refused":                     {"request 7 refused"},
+	}
+	for _, messages := range groups {
+		for _, message := range messages {
+			markFailed(t, db, message, testkit.Insert(t, db, testkit.Task{}))
+		}
+	}
+
+	found, err := queue.Failures(t.Context(), db)
+	require.NoError(t, err)
+	require.Len(t, found, len(groups))
+	assert.Equal(t, []string{"request abcdefab-12ab-cdef-abcd-0123456789ab failed", "request deadbeef failed", "request req_9fK2 failed"}, found[0].Examples)
+	for _, g := range found {
+		require.Len(t, groups[g.Error], int(g.Count), g.Error)
+		filter := queue.Filter{Errors: []string{g.Error}}
+		assert.Len(t, listAllIDs(t, db, filter), int(g.Count), g.Error)
+		n, err := queue.RetryMany(t.Context(), db, filter)
+		require.NoError(t, err)
+		assert.Equal(t, g.Count, n, g.Error)
+	}
+}
+
+func TestTimingsOfWhatAPoolReports(t *testing.T) {
+	t.Parallel()
+	db, g := queuetest.NewDB(t), testkit.NewGate()
+	stop := testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{Logger: testkit.Silent})
+	for _, err := range []error{nil, nil, nil, queue.Permanent(testkit.ErrBoom)} {
+		testkit.Insert(t, db, testkit.Task{}, queue.RunAt(time.Now().Add(-time.Hour)))
+		g.Open <- err
+	}
+	testkit.AwaitCount(t, db, queue.StateCompleted, 3)
+	id := testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateRunning).ID
+	require.NoError(t, queue.Cancel(t.Context(), db, id))
+	testkit.AwaitState(t, db, id, queue.StateCancelled)
+	stop()
+
+	timings, err := queue.Timings(t.Context(), db, time.Hour)
+	require.NoError(t, err)
+	require.Len(t, timings, 3)
+	for i, name := range []string{"/task", "default/", "default/task"} {
+		got := timings[i]
+		assert.Equal(t, name, got.Queue+"/"+got.Kind)
+		assert.Equal(t, []any{int64(3), int64(1), int64(1), 0.25}, []any{got.Completed, got.Errored, got.Cancelled, got.ErrorShare})
+		assert.InEpsilon(t, time.Hour, got.WaitMedian, 0.5)
+		assert.Positive(t, got.RunP95)
+	}
+	periods, err := queue.Throughput(t.Context(), db, time.Hour, time.Minute)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, periods[len(periods)-1].Cancelled)
+	_, err = queue.Timings(t.Context(), db, 0)
+	require.ErrorContains(t, err, "must be positive")
+}
+
+func TestTimingsOfALongTallyWeighBurstsAndKeepRareKinds(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	// Each row's attempts all waited under 1 ms, and ran for as long as one bucket stands for.
+	add := func(kind string, minutes, writers, attempts, bucket int) {
+		testkit.Exec(t, db, `
+			insert into queue.tally (minute, queue, kind, writer, completed, errored, waited, ran)
+			select date_trunc('minute', now()) - m * interval '1 minute', 'default', $1, $5 * 100 + w, $4, 0, array[$4::bigint],
+			       array(select case when b = $5::integer then $4::bigint else 0 end from generate_series(1, 32) b)
+			from generate_series(1, $2::integer) m, generate_series(1, $3::integer) w`, kind, minutes, writers, attempts, bucket)
+	}
+	add("common", 1000, 10, 9, 5)   // 90,000 of 8 to 16 ms
+	add("common", 1, 1, 10_000, 11) // 10,000 of 512 to 1,024 ms
+	add("rare", 1, 1, 2, 3)
+
+	timings, err := queue.Timings(t.Context(), db, 24*time.Hour)
+	require.NoError(t, err)
+	common, rare := timings[0], timings[1]
+	assert.EqualValues(t, 100_000, common.Completed)
+	assert.InEpsilon(t, 12400*time.Microsecond, common.RunMedian, 0.05)
+	assert.InEpsilon(t, 768*time.Millisecond, common.RunP95, 0.05)
+	assert.Equal(t, queue.Timing{
+		Kind: "rare", Completed: 2, WaitMedian: 500 * time.Microsecond, WaitP95: 950 * time.Microsecond,
+		RunMedian: 3 * time.Millisecond, RunP95: 3900 * time.Microsecond,
+	}, rare)
+
+	timings, err = queue.Timings(t.Context(), db, 10*time.Minute)
+	require.NoError(t, err)
+	assert.Less(t, timings[0].Completed, int64(11_000))
+}

@@ -29,10 +29,11 @@ type Filter struct {
 	DependantsOf   int64
 
 	// PayloadContains matches jobs whose payload, as JSON, contains this text, and
-	// ErrorContains those with an error whose message does. No character is special,
-	// and the case of ASCII letters is ignored.
+	// ErrorContains those with an error whose message does. Contains matches jobs that have
+	// it in either. No character is special, and the case of ASCII letters is ignored.
 	PayloadContains string
 	ErrorContains   string
+	Contains        string
 
 	// CreatedAfter and CreatedBefore match jobs inserted at or after, and before, these times.
 	CreatedAfter  time.Time
@@ -55,7 +56,7 @@ func CheckFilter(f Filter) error {
 			return fmt.Errorf("%.40q is not a state; use one of %v", state, States())
 		}
 	}
-	for _, name := range slices.Concat(f.Kinds, f.Queues, f.Groups, f.Errors, []string{f.Tag, f.Schedule, f.PayloadContains, f.ErrorContains}) {
+	for _, name := range slices.Concat(f.Kinds, f.Queues, f.Groups, f.Errors, []string{f.Tag, f.Schedule, f.PayloadContains, f.ErrorContains, f.Contains}) {
 		if !Storable(name) {
 			return fmt.Errorf("the filter's %.40q holds NUL or invalid UTF-8", name)
 		}

@@ -15,34 +15,81 @@ func (s Schema) Readable(ctx context.Context, db DB) (bool, error) {
 		from pg_class c join pg_namespace n on n.oid = c.relnamespace
 		where n.nspname = $1 and c.relname in (
 			'queue_migration', 'routine_revision', 'job', 'waiting', 'blocked', 'running', 'failed', 'lease', 'queue_setting',
-			'start_log', 'tally', 'connection_shortage', '_live_lease', '_waiting_range')`, s.Name)
+			'start_log', 'tally', 'connection_shortage', 'done_log', 'dependency', 'dependency_count', 'schedule', 'subscription',
+			'group_setting',
+			'_live_lease', '_live_sql_worker', '_waiting_range')`, s.Name)
+}
+
+// Diagnosis is all that Diagnose reads from the schema.
+type Diagnosis struct {
+	Queues                []QueueStatus          `json:"queues"` // those that have due jobs or are paused
+	BehindFailures        []Stuck                `json:"behind_failures"`
+	Deadlocked            []Stuck                `json:"deadlocked"`
+	Lost                  []LostJobs             `json:"lost"`
+	Overdue               []OverdueSchedule      `json:"overdue"`
+	UnworkedSubscriptions []UnworkedSubscription `json:"unworked_subscriptions"`
 }
 
 // QueueStatus is what stands between a queue's due jobs and a worker.
 type QueueStatus struct {
-	Queue       string           `json:"queue"`
-	Ready       map[string]int64 `json:"ready"` // by kind
-	Estimated   bool             `json:"estimated"`
-	Paused      bool             `json:"paused"`
-	Limits      model.Limits     `json:"limits"`
-	Running     int64            `json:"running"`
-	Workers     int64            `json:"workers"`
-	Pools       int              `json:"pools"`
-	Pulled      bool             `json:"pulled"` // now or in the last hour
-	Kinds       []string         `json:"kinds"`  // that those pools and pulls handle
-	Shortages   []Shortage       `json:"shortages"`
-	RateReached bool             `json:"rate_reached"`
-	Full        []FullGroup      `json:"full"`
-	Held        []HeldGroup      `json:"held"`
+	Queue        string       `json:"queue"`
+	Ready        []ReadyKind  `json:"ready"`
+	Estimated    bool         `json:"estimated"`
+	UngroupedDue bool         `json:"ungrouped_due"` // a job that has no group is ready
+	Paused       bool         `json:"paused"`
+	Limits       model.Limits `json:"limits"`
+	Running      int64        `json:"running"`      // a call of a batch handler counts once
+	EndedLately  bool         `json:"ended_lately"` // an attempt has ended in about the last minute
+	Workers      int64        `json:"workers"`
+	Pools        int          `json:"pools"`
+	Pulled       bool         `json:"pulled"` // now or in the last hour
+	SQLWorkers   bool         `json:"sql_workers"`
+	Shortages    []Shortage   `json:"shortages"`
+	RateStatus
+	Groups []GroupStatus `json:"groups"` // those that have due jobs, if the queue has limits
+	Held   []HeldGroup   `json:"held"`
 }
 
-// JobStatus is what stands between one job and a worker. Of its queue's status, Ready
-// and Held are empty, and Full is about the job's group alone.
+// ReadyKind is the ready jobs of one kind in a queue, and what could take them.
+type ReadyKind struct {
+	Kind    string        `json:"kind"`
+	Jobs    int64         `json:"jobs"`
+	Wait    time.Duration `json:"wait"`    // of the oldest
+	Handled bool          `json:"handled"` // by a pool, a pull or a SQL worker
+	Idle    int64         `json:"idle"`    // workers of the pools that handle it
+	// These are set if it has a batch handler that lets batches fill.
+	BatchSize int64         `json:"batch_size"`
+	Linger    time.Duration `json:"linger"`
+}
+
+// RateStatus says whether a rate has been reached: at this instant, or a moment ago.
+type RateStatus struct {
+	RateReached       bool `json:"rate_reached"`
+	RateReachedLately bool `json:"rate_reached_lately"`
+}
+
+// GroupStatus is a group's limits, and how much of them it uses.
+type GroupStatus struct {
+	Name        string     `json:"name"`
+	Running     int64      `json:"running"`
+	Concurrency int64      `json:"concurrency"`
+	Rate        model.Rate `json:"rate"`
+	RateStatus
+}
+
+// JobStatus is what stands between one job and a worker. Of its queue's status, Held is
+// empty, Ready has the job's kind with no count, and Groups has the job's group.
 type JobStatus struct {
 	QueueStatus
 	Now       time.Time  `json:"now"`
 	Head      *HeldGroup `json:"head"`       // the first job of its group, if the queue is Ordered
 	KeyHolder int64      `json:"key_holder"` // the job that has its key, if it is blocked for that
+	// The rest are about a job that is blocked.
+	Awaits        model.WaitKind `json:"awaits"`
+	Signal        string         `json:"signal"`
+	WakeAt        time.Time      `json:"wake_at"`
+	BehindFailure *Stuck         `json:"behind_failure"` // the job itself, or one that it waits for
+	Deadlocked    []Stuck        `json:"deadlocked"`
 }
 
 // Shortage is a pool that leaves jobs of some kinds waiting, for want of a connection.
@@ -51,27 +98,51 @@ type Shortage struct {
 	Kinds    []string `json:"kinds"`
 }
 
-// FullGroup is a group that has reached its rate or its concurrency.
-type FullGroup struct {
-	Name   string `json:"name"`
-	ByRate bool   `json:"by_rate"`
-}
-
 // HeldGroup is a group of an Ordered queue that waits for its first job.
 type HeldGroup struct {
-	Name   string `json:"name"`
-	Head   int64  `json:"head"`
-	Failed bool   `json:"failed"`
+	Name     string `json:"name"`
+	Head     int64  `json:"head"`
+	StoredIn string `json:"stored_in"` // that job's table: waiting, blocked, running or failed
 }
 
-// QueueStatuses describes each queue that has due jobs or is paused.
-func (s Schema) QueueStatuses(ctx context.Context, db DB) ([]QueueStatus, error) {
-	return document[[]QueueStatus](ctx, s, db, `select @._diagnose_queues()::text where @._require_utf8()`)
+// Stuck is a blocked job, and a job that it waits for in vain.
+type Stuck struct {
+	Job      int64  `json:"job"`
+	WaitsFor int64  `json:"waits_for"`
+	Queue    string `json:"queue"`
+	Group    string `json:"group"`
 }
 
-// JobStatus describes what a job that has not started waits for.
+// LostJobs are the running jobs of a queue whose leases have expired.
+type LostJobs struct {
+	Queue   string `json:"queue"`
+	Jobs    int64  `json:"jobs"`
+	HasPool bool   `json:"has_pool"`
+}
+
+// OverdueSchedule is a schedule whose next tick has passed.
+type OverdueSchedule struct {
+	Name  string        `json:"name"`
+	Queue string        `json:"queue"`
+	Late  time.Duration `json:"late"`
+}
+
+// UnworkedSubscription is a subscription whose jobs nothing would take.
+type UnworkedSubscription struct {
+	Kind  string `json:"kind"`
+	Name  string `json:"name"`
+	Queue string `json:"queue"`
+}
+
+// Diagnose reads what keeps jobs from running, all from one snapshot.
+func (s Schema) Diagnose(ctx context.Context, db DB) (Diagnosis, error) {
+	return document[Diagnosis](ctx, s, db, `select @._diagnose()::text where @._require_utf8()`)
+}
+
+// JobStatus describes what a job that is not running waits for.
 func (s Schema) JobStatus(ctx context.Context, db DB, job *model.Info) (JobStatus, error) {
-	return document[JobStatus](ctx, s, db, `select @._explain_job($1, $2, $3)::text where @._require_utf8()`, job.ID, job.Queue, job.Group)
+	return document[JobStatus](ctx, s, db,
+		`select @._explain_job($1, $2, $3, $4)::text where @._require_utf8()`, job.ID, job.Queue, job.Kind, job.Group)
 }
 
 // Holder is something that keeps vacuum from removing dead rows.

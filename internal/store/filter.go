@@ -25,8 +25,7 @@ func filterJSON(f model.Filter) string {
 		Schedule       string        `json:"schedule,omitzero"`
 		DependenciesOf int64         `json:"dependencies_of,omitzero"`
 		DependantsOf   int64         `json:"dependants_of,omitzero"`
-		Payload        []string      `json:"payload_contains,omitzero"`
-		Error          string        `json:"error_contains,omitzero"`
+		Searches       []textSearch  `json:"searches,omitzero"`
 		CreatedAfter   string        `json:"created_after,omitzero"`
 		CreatedBefore  string        `json:"created_before,omitzero"`
 		FinishedAfter  string        `json:"finished_after,omitzero"`
@@ -34,9 +33,26 @@ func filterJSON(f model.Filter) string {
 		UnchangedSince string        `json:"unchanged_since,omitzero"`
 	}{
 		f.States, f.Kinds, f.Queues, f.Groups, f.Errors, f.Tag, f.Schedule, f.DependenciesOf, f.DependantsOf,
-		spellingsInJSON(f.PayloadContains), f.ErrorContains,
+		textSearches(f),
 		timeText(f.CreatedAfter), timeText(f.CreatedBefore), timeText(f.FinishedAfter), timeText(f.FinishedBefore), timeText(f.UnchangedSince),
 	})
+}
+
+// textSearch matches a job that has one of the texts InPayload in its payload, or InError in an error.
+type textSearch struct {
+	InPayload []string `json:"in_payload,omitzero"`
+	InError   string   `json:"in_error,omitzero"`
+}
+
+func textSearches(f model.Filter) (searches []textSearch) {
+	for _, s := range []textSearch{
+		{InPayload: spellingsInJSON(f.PayloadContains)}, {InError: f.ErrorContains}, {spellingsInJSON(f.Contains), f.Contains},
+	} {
+		if s.InPayload != nil || s.InError != "" {
+			searches = append(searches, s)
+		}
+	}
+	return searches
 }
 
 // spellingsInJSON returns the ways in which a text can appear in a payload: as it is, and

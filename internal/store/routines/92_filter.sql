@@ -29,7 +29,17 @@ language sql stable as $$
     from jsonb_to_record(p_filter) f(dependencies_of bigint, dependants_of bigint, tag text, schedule text)
 $$;
 
--- The other fields, as a condition on the view _job_info. A new field of the filter goes here.
+-- A store.textSearch as a condition on the view _job_info. Under the collation C, lower changes only ASCII letters.
+create or replace function @._text_condition(p_in_payload text[], p_in_error text) returns text
+language sql immutable as $$
+    select '(' || concat_ws(' or ',
+        (select string_agg('strpos(lower(payload collate "C"), ' || quote_literal(lower(spelling collate "C")) || ') > 0', ' or ')
+         from unnest(p_in_payload) spelling),
+        $sql$ errors is not null and exists (select from jsonb_array_elements(errors) e where strpos(lower((e->>'message') collate "C"), $sql$
+            || quote_literal(lower(p_in_error collate "C")) || ') > 0)') || ')'
+$$;
+
+-- The fields that have no index, as a condition on the view _job_info. A new field goes here.
 create or replace function @._filter_condition(p_filter jsonb) returns text
 language sql stable as $$
     select concat_ws(' and ', 'true',
@@ -40,10 +50,7 @@ language sql stable as $$
         '(coalesce(errors->-1->>''message'', '''') = any(' || quote_literal(errors) || ')'
             || case when strpos(errors::text, '<*>') = 0 then ''
                else $sql$ or @._error_pattern(errors->-1->>'message') = any($sql$ || quote_literal(errors) || ')' end || ')',
-        (select '(' || string_agg('strpos(lower(payload collate "C"), ' || quote_literal(lower(spelling collate "C")) || ') > 0', ' or ') || ')'
-         from unnest(payload_contains) spelling),
-        'errors is not null and exists (select from jsonb_array_elements(errors) e where strpos(lower(e->>''message'' collate "C"), '
-            || quote_literal(lower(error_contains collate "C")) || ') > 0)',
+        (select string_agg(@._text_condition(in_payload, in_error), ' and ') from jsonb_to_recordset(searches) s(in_payload text[], in_error text)),
         'created_at >= ' || quote_literal(created_after),
         'created_at < ' || quote_literal(created_before),
         'finished_at >= ' || quote_literal(finished_after),
@@ -52,7 +59,7 @@ language sql stable as $$
         $sql$ greatest(created_at, started_at, case when state <> 'running' or cancel_requested then changed_at end,
                        case when state = 'ready' then run_at end) < $sql$ || quote_literal(unchanged_since))
     from jsonb_to_record(p_filter) f(
-        states text[], kinds text[], queues text[], groups text[], errors text[], payload_contains text[], error_contains text,
+        states text[], kinds text[], queues text[], groups text[], errors text[], searches jsonb,
         created_after text, created_before text, finished_after text, finished_before text, unchanged_since text)
 $$;
 
@@ -160,7 +167,7 @@ declare
         left join @.job using (id, queue)
         left join @.job_detail using (id) $sql$;
     v_sources    text[] := @._indexed_sources(p_filter);
-    v_reads_text boolean := p_filter ?| '{errors,error_contains,payload_contains}';
+    v_reads_text boolean := p_filter ?| '{errors,searches}';
     v_most       integer := case when v_reads_text or v_sources <> '{}' then 10000 else 50000 end;
     v_whole      text[] := @._filter_tables(p_filter);
     v_narrowed   text[] := '{}';
@@ -190,7 +197,7 @@ begin
                    over (order by id desc rows unbounded preceding) as bytes
             from ' || c_joined || ') s where bytes < 16777216'
         into v_most using v_whole, v_candidates, v_narrowed, p_before, v_most,
-            p_filter ? 'payload_contains', p_filter ?| '{errors,error_contains}';
+            p_filter @? '$.searches.in_payload', p_filter ? 'errors' or p_filter @? '$.searches.in_error';
     end if;
 
     -- COALESCE keeps the outer joins, so that the planner cannot start from the whole table job.

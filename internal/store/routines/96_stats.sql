@@ -13,11 +13,9 @@ language sql stable set jit = off as $$
     with counted as (
         select queue collate "C" as queue, state, sum(jobs) as jobs, bool_or(estimated) as estimated, min(oldest) as oldest
         from @._count_jobs() group by 1, 2
-    ), workers as (
-        select key collate "C" as queue, sum(value::integer) as n from @._live_lease, jsonb_each_text(queues) where not pull group by 1
     ), named as (
         select queue from counted where queue is not null
-        union select queue from workers
+        union select queue from @._live_lease, jsonb_object_keys(queues) queue where not pull and queue <> '*'
         union select queue from @._live_sql_worker
         union select name from @.queue_setting where paused or limited
         -- A sample of done jobs can miss a small queue, which the tally remembers.
@@ -38,7 +36,7 @@ language sql stable set jit = off as $$
     ) order by q.queue), '[]')
     from by_queue q
     left join @.queue_setting s on s.name = q.queue
-    left join workers w on w.queue = q.queue
+    left join (select queue, sum(workers) as n from @._pools_of(array(select queue from named)) group by 1) w on w.queue = q.queue
 $$;
 
 -- queue.PoolInfo, oldest first.
@@ -63,9 +61,10 @@ $$;
 create or replace function @._throughput(p_span interval, p_step interval) returns json
 language sql stable set jit = off as $$
     select coalesce(json_agg(json_build_object(
-        'at', @._utc(at), 'queue', queue, 'completed', completed, 'errored', errored) order by at, queue), '[]')
+        'at', @._utc(at), 'queue', queue, 'completed', completed, 'errored', errored, 'cancelled', cancelled) order by at, queue), '[]')
     from (
-        select date_bin(p_step, minute, 'epoch') as at, queue, sum(completed) as completed, sum(errored) as errored
+        select date_bin(p_step, minute, 'epoch') as at, queue, sum(completed) as completed, sum(errored) as errored,
+               sum(cancelled) as cancelled
         from @.tally where minute >= date_bin(p_step, statement_timestamp() - p_span, 'epoch')
         group by 1, 2) t
 $$;

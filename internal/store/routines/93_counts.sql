@@ -68,11 +68,15 @@ begin
 end
 $$;
 
--- The running jobs. They are read by an index, because the table is mostly dead rows.
-create or replace function @._running_jobs() returns table (id bigint, queue text, grp text, lease_id bigint)
+-- The running jobs. They are read by an index, because the table is mostly dead rows. Jobs
+-- with the same call_id are in one call of a batch handler, which takes one worker.
+create or replace function @._running_jobs()
+returns table (id bigint, queue text, grp text, lease_id bigint, call_id bigint, started_at timestamptz, deadline timestamptz)
 language plpgsql stable rows 100 @pinned_plans as $$
 begin
-    return query select r.id, r.queue, r.grp, r.lease_id from @.running r order by r.id;
+    return query
+    select r.id, r.queue, r.grp, r.lease_id, case when r.in_batch then r.token else r.id end, r.started_at, r.deadline
+    from @.running r order by r.id;
 end
 $$;
 
