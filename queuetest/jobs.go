@@ -1,6 +1,10 @@
 package queuetest
 
 import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -9,14 +13,23 @@ import (
 	"github.com/queue/queue/internal/lossless"
 )
 
-// Jobs returns every job of T's kind, in any state, oldest first. Pass a
+// Jobs returns every job of T's kind, in any state, oldest first. That includes
+// the jobs that [queue.Publish] inserted for the kind's subscriptions. Pass a
 // transaction to see what it has inserted and not yet committed. T must be a
 // concrete type, as for [queue.Register]; a payload that does not decode fails the test.
 func Jobs[T queue.Payload](t testing.TB, db queue.DB) []*queue.Job[T] {
 	t.Helper()
 	zero, err := lossless.Sample[T]()
 	require.NoError(t, err, "the payload's type")
-	infos := list(t, db, queue.Filter{Kinds: []string{zero.Kind()}})
+	subscriptions, err := queue.Subscriptions(t.Context(), db)
+	require.NoError(t, err)
+	kinds := []string{zero.Kind()}
+	for _, subscription := range subscriptions {
+		if subscription.Kind == kinds[0] {
+			kinds = append(kinds, subscription.JobKind)
+		}
+	}
+	infos := list(t, db, queue.Filter{Kinds: kinds})
 	jobs := make([]*queue.Job[T], len(infos))
 	for i, info := range infos {
 		job := &queue.Job[T]{Info: *info}
@@ -26,36 +39,54 @@ func Jobs[T queue.Payload](t testing.TB, db queue.DB) []*queue.Job[T] {
 	return jobs
 }
 
-// RequireInserted fails the test unless a job with a payload equal to want exists,
-// and returns the newest such job, so that its options can be checked. Payloads are
-// compared as a handler would get them, after their JSON round trip.
+// RequireInserted fails the test unless a job with a payload equal to want exists and
+// has not been cancelled or expired. It returns the newest such job, so that its options
+// can be checked. Payloads are compared as a handler would get them, after decoding, so a
+// field that is encrypted differently each time still matches.
 func RequireInserted[T queue.Payload](t testing.TB, db queue.DB, want T) *queue.Job[T] {
 	t.Helper()
-	wanted := canonical(t, want)
-	var found *queue.Job[T]
-	var seen []string
-	for _, job := range Jobs[T](t, db) {
-		got := canonical(t, job.Payload)
-		if seen = append(seen, got); got == wanted {
-			found = job
+	var wanted T
+	require.NoError(t, lossless.Unmarshal([]byte(encode(t, want)), &wanted))
+	jobs := Jobs[T](t, db)
+	for _, job := range slices.Backward(jobs) {
+		if job.State == queue.StateCancelled || job.CancelRequested {
+			continue
+		}
+		// Equal payloads can still differ in memory, as the spacing of a json.RawMessage does.
+		if reflect.DeepEqual(job.Payload, wanted) || encode(t, job.Payload) == encode(t, wanted) {
+			return job
 		}
 	}
-	if found == nil {
-		require.Failf(t, "no such job was inserted", "want a job of kind %q with %s\nthose of that kind: %s", want.Kind(), wanted, seen)
-	}
-	return found
+	require.Failf(t, "no such job was inserted", "want a job of kind %q, not cancelled, with %s\nthose of that kind:%s",
+		want.Kind(), encode(t, wanted), describe(jobs))
+	return nil
 }
 
-// canonical spells a payload as its handler would see it.
-func canonical[T queue.Payload](t testing.TB, p T) string {
+// RequireNoneInserted fails the test if [Jobs] finds any job of T's kind, even a cancelled one.
+func RequireNoneInserted[T queue.Payload](t testing.TB, db queue.DB) {
 	t.Helper()
-	var back T
+	if jobs := Jobs[T](t, db); len(jobs) > 0 {
+		require.Failf(t, "a job was inserted", "want no job of type %s, but found:%s", reflect.TypeFor[T](), describe(jobs))
+	}
+}
+
+func encode(t testing.TB, p queue.Payload) string {
+	t.Helper()
 	data, err := lossless.Marshal(p)
 	require.NoError(t, err)
-	require.NoError(t, lossless.Unmarshal(data, &back))
-	data, err = lossless.Marshal(back)
-	require.NoError(t, err)
 	return string(data)
+}
+
+// describe lists jobs for a failure's message, one on a line.
+func describe[T queue.Payload](jobs []*queue.Job[T]) string {
+	if len(jobs) == 0 {
+		return " none"
+	}
+	var text strings.Builder
+	for _, job := range jobs {
+		fmt.Fprintf(&text, "\n  job %d (%s): %s", job.ID, job.State, job.RawPayload)
+	}
+	return text.String()
 }
 
 func list(t testing.TB, db queue.DB, filter queue.Filter) (all []*queue.Info) {
