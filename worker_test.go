@@ -171,7 +171,7 @@ func TestUserCodeThatEndsAbnormally(t *testing.T) {
 				ids = append(ids, testkit.Insert(t, db, p))
 			}
 			last := testkit.Insert(t, db, testkit.Chore{Name: "fine"})
-			queuetest.WorkAll(t, db, reg, queue.Config{Middleware: []queue.Middleware{middleware}})
+			queuetest.WorkAllExpectingPanic(t, db, reg, queue.Config{Middleware: []queue.Middleware{middleware}})
 
 			assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, last).State, "the one worker lives")
 			for _, id := range ids {
@@ -271,7 +271,7 @@ func TestMiddlewareWrapsInOrderAndDecides(t *testing.T) {
 			return queue.Permanent(fmt.Errorf("%s: %w", name, next(queue.WithMetadata(ctx, name, ""))))
 		}
 	}
-	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, _ *queue.Job[testkit.Task]) error {
+	queuetest.WorkAllExpectingPanic(t, db, testkit.Tasks(func(ctx context.Context, _ *queue.Job[testkit.Task]) error {
 		panic(len(queue.Metadata(ctx)))
 	}), queue.Config{Middleware: []queue.Middleware{named("outer"), named("inner")}})
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/dashboard"
+	"github.com/queue/queue/queuetest"
 )
 
 func TestEmptyPagesSayWhatComesNext(t *testing.T) {
@@ -70,7 +71,7 @@ func TestJobsAreFilteredAndPaged(t *testing.T) {
 func TestJobPage(t *testing.T) {
 	s := newSite(t)
 	done, panicked := s.insert(email{To: "ada"}), s.insert(email{Fail: "panic"}, queue.MaxAttempts(1))
-	s.work()
+	queuetest.WorkAllExpectingPanic(t, s.db, registry())
 	open := func(id int64) page { return s.get(fmt.Sprint("?page=job&id=", id)) }
 
 	for _, want := range []string{`"To": "ada"`, `Progress Download "half of ada"`, `Result Download "sent to ada"`, "Attempts 1 of 25"} {

@@ -130,7 +130,11 @@ func (c cli) work(t task, opts ...queue.InsertOption) {
 		}
 		return errors.Join(job.SetProgress(ctx, "halfway"), job.SetResult("sent"))
 	})
-	queuetest.WorkAll(c, c.db, reg, queue.Config{Logger: slog.New(slog.DiscardHandler)})
+	if t.Panic != "" {
+		queuetest.WorkAllExpectingPanic(c, c.db, reg, queue.Config{Logger: slog.New(slog.DiscardHandler)})
+	} else {
+		queuetest.WorkAll(c, c.db, reg, queue.Config{Logger: slog.New(slog.DiscardHandler)})
+	}
 }
 
 func TestBadCommandLines(t *testing.T) {

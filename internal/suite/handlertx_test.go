@@ -2,6 +2,7 @@ package suite
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -30,7 +31,11 @@ func inPoolAndPull(t *testing.T, test func(t *testing.T, db *pgxpool.Pool, work 
 					queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
 						return handlers[job.Payload.N](ctx, tx)
 					})
-					queuetest.WorkAll(t, db, reg)
+					if strings.Contains(t.Name(), "/panics/") {
+						queuetest.WorkAllExpectingPanic(t, db, reg)
+					} else {
+						queuetest.WorkAll(t, db, reg)
+					}
 				} else {
 					for range handlers {
 						n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[testkit.Task]) error {

@@ -52,7 +52,11 @@ func TestTransactionalWritesCommitExactlyWithTheJob(t *testing.T) {
 				assert.NoError(t, job.SetProgress(ctx, "half"))
 				return c.then(ctx, tx)
 			})
-			queuetest.WorkAll(t, db, reg, queue.Config{Backoff: testkit.NoBackoff})
+			if name == "panics" || name == "exits" {
+				queuetest.WorkAllExpectingPanic(t, db, reg, queue.Config{Backoff: testkit.NoBackoff})
+			} else {
+				queuetest.WorkAll(t, db, reg, queue.Config{Backoff: testkit.NoBackoff})
+			}
 
 			job := testkit.Get(t, db, id)
 			assert.Equal(t, queue.StateCompleted, job.State)

@@ -52,7 +52,7 @@ func TestSampleDatabase(t *testing.T) {
 		}
 		return job.SetResult("result")
 	})
-	queuetest.WorkAll(t, db, reg, queue.Config{Retention: century, Logger: testkit.Silent})
+	queuetest.WorkAllExpectingPanic(t, db, reg, queue.Config{Retention: century, Logger: testkit.Silent})
 
 	require.NoError(t, queue.Cancel(ctx, db, testkit.Insert(t, db, testkit.Chore{Name: "cancelled"})))
 	testkit.Insert(t, db, testkit.Chore{Name: "running"}, queue.Priority(4))
