@@ -58,7 +58,13 @@ func UpdateLimits(ctx context.Context, db DB, name string, change func(*Limits))
 
 // SetGroupLimits replaces the limits of one group of the named queue. The zero GroupLimits removes them.
 func SetGroupLimits(ctx context.Context, db DB, name, group string, limits GroupLimits) error {
-	return UpdateGroupLimits(ctx, db, name, group, func(l *GroupLimits) { *l = limits })
+	return command(ctx, db, "set group limits", func(s store.Schema, db store.DB) error {
+		if err := checkGroupLimits(name, group, limits); err != nil {
+			return err
+		}
+		_, err := s.SetGroupLimits(ctx, db, name, group, limits, nil)
+		return err
+	})
 }
 
 // GetGroupLimits returns, by group, the limits that groups of the named queue have of their own.
@@ -73,7 +79,7 @@ func GetGroupLimits(ctx context.Context, db DB, name string) (map[string]GroupLi
 
 // UpdateGroupLimits is [UpdateLimits] for one group.
 func UpdateGroupLimits(ctx context.Context, db DB, name, group string, change func(*GroupLimits)) error {
-	return command(ctx, db, "set group limits", func(s store.Schema, db store.DB) error {
+	return command(ctx, db, "update group limits", func(s store.Schema, db store.DB) error {
 		return update(change, func(l GroupLimits) error { return checkGroupLimits(name, group, l) },
 			func() (GroupLimits, error) {
 				groups, err := s.GetGroupLimits(ctx, db, name, group)
@@ -116,7 +122,7 @@ func checkLimits(name string, l Limits) error {
 func checkGroupLimits(name, group string, l GroupLimits) error {
 	err := errors.Join(checkLimits(name, Limits{Concurrency: l.Concurrency, Rate: l.Rate}), model.CheckName("group", group, maxGroup))
 	if l.Weight < 0 || l.Weight > maxWeight {
-		err = errors.Join(err, fmt.Errorf("the Weight must be from 1 to %d, not %d", maxWeight, l.Weight))
+		err = errors.Join(err, fmt.Errorf("the Weight must be from 0 (the default of 1) to %d, not %d", maxWeight, l.Weight))
 	}
 	return err
 }

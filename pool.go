@@ -49,8 +49,8 @@ func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 
 	w := &worker{handlers: maps.Clone(reg.handlers), middleware: slices.Clone(cfg.Middleware), backoff: cfg.Backoff, log: settings.Log}
 	settings.Schedules, settings.Work = schedules, w.work
-	// A pool that names other queues has been set up on purpose: another may work the rest.
-	if len(settings.Lease.Queues) == 1 && settings.Lease.Queues[defaultQueue] > 0 {
+	// A pool that names its queues has been set up on purpose, and another pool may work the rest.
+	if len(cfg.Queues) == 0 {
 		for _, kind := range settings.Lease.Kinds {
 			if h := reg.handlers[kind]; kind == h.kinds[0] && h.queue != "" && h.queue != defaultQueue {
 				w.log.Warn("queue: this pool does not work the default queue of a kind that it handles; add it to Config.Queues",

@@ -93,7 +93,7 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 	defer c.startClaimed()
 
 	// A job is claimed only when its handler can begin, so connections are taken first.
-	pause, c.ready = c.Poll, c.reserve.Take()
+	pause, c.ready = c.untilSearch(), c.reserve.Take()
 	taken := len(c.ready)
 	for i := 0; i < len(c.sources) && err == nil; i++ {
 		next := 50 * time.Millisecond // a connection that is on its way may prove slow
@@ -115,18 +115,6 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 	}
 	next, err := c.claimFrom(ctx, stop, c.withoutConn)
 	return min(pause, next), err
-}
-
-// claimWithSQLConns claims for as many of the application's connections as have been fetched for the purpose.
-func (c *claimer) claimWithSQLConns(ctx, stop context.Context, src *source) (time.Duration, error) {
-	src.sqlReady = src.sql.Take()
-	taken := len(src.sqlReady)
-	pause, err := c.claimFrom(ctx, stop, src)
-	src.sql.PutBack(src.sqlReady, taken-len(src.sqlReady))
-	if !src.AllEmpty() && src.sql.Exhausted() {
-		c.lease.reportShortage(src.kinds, src.sql.Size())
-	}
-	return pause, err
 }
 
 func (c *claimer) applyWakeups(ctx context.Context) error {
@@ -160,9 +148,14 @@ func (c *claimer) startClaimed() {
 // limits or groups.
 func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.Duration, err error) {
 	c.scanHead(stop, src)
-	plan := src.Plan(time.Now(), c.capacity(src), c.inFlight.count() > 0)
+	// A claim may wait for more workers to come free, but not once it has borrowed the application's connections.
+	mayWait := src.sql == nil && c.inFlight.count() > 0
+	plan := src.Plan(time.Now(), c.capacity(src), mayWait)
 	if plan.Empty() {
 		return plan.Wait, nil
+	}
+	if src.sql != nil {
+		defer func(had int) { src.sql.Used(had - len(src.sqlReady)) }(len(src.sqlReady))
 	}
 
 	if plan.PlainFirst {
@@ -210,7 +203,8 @@ func (c *claimer) capacity(src *source) func(queue string) int {
 			return free
 		}
 		if src.sql != nil && conns == 0 && free > 0 {
-			src.sql.Want()
+			src.sqlReady = src.sql.Fetch(free)
+			conns = len(src.sqlReady)
 		}
 		if free = min(free, conns); src.batch != nil && free > 0 {
 			conns-- // each queue's batch takes one

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +35,7 @@ type Batch struct {
 	began     time.Time
 	deadline  time.Time      // of its timeout; zero until it begins
 	committed map[int64]bool // the jobs that its transaction has completed
+	cancelled []int64        // sorted ids of cancelled jobs, some perhaps of other batches
 	txInDoubt bool           // the server may still hold one of its transactions open
 	ended     bool
 }
@@ -61,6 +63,14 @@ func (b *Batch) Ended() bool {
 	return b.ended
 }
 
+// Cancelled reports whether someone has cancelled this job of the batch.
+func (b *Batch) Cancelled(id int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	_, found := slices.BinarySearch(b.cancelled, id)
+	return found
+}
+
 // End hands one outcome for each job to the recorder, and frees the batch's worker. Only
 // the first call counts, so what an abandoned handler returns later is ignored.
 func (b *Batch) End(outcomes []model.Outcome) {
@@ -72,10 +82,10 @@ func (b *Batch) End(outcomes []model.Outcome) {
 		t.conn.Discard()
 		b.txInDoubt = true
 	}
-	if b.sqlConn != nil && b.sqlConn.InTransaction() {
+	if b.sqlConn != nil && b.sqlConn.InDoubt() {
 		b.txInDoubt = true
 	}
-	end := batchEnd{committed: b.committed, txInDoubt: b.txInDoubt, cancelled: errors.Is(context.Cause(b.Ctx), ErrCancelled)}
+	end := batchEnd{committed: b.committed, txInDoubt: b.txInDoubt, cancelled: b.cancelled}
 	if !b.began.IsZero() {
 		end.took = time.Since(b.began)
 	}
@@ -119,9 +129,11 @@ func (b *Batch) abandon() {
 	}
 	b.mu.Unlock()
 	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
-	b.endAll(model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: &model.Failure{
-		Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause),
-	}})
+	failure := &model.Failure{Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause)}
+	if len(b.Jobs) > 1 { // smaller batches will show which job it hangs on
+		failure.MaxBatch = (len(b.Jobs) + 1) / 2
+	}
+	b.endAll(model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: failure})
 }
 
 // Transact calls fn in a transaction on the batch's connection, and commits that together with

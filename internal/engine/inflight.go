@@ -115,6 +115,7 @@ func (f *inFlight) cancel(ids []int64) {
 	f.each(func(b *Batch) {
 		for _, job := range b.Jobs {
 			if _, found := slices.BinarySearch(ids, job.Info.ID); found {
+				b.cancelled = ids
 				b.cancel(ErrCancelled)
 			}
 		}

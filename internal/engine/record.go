@@ -71,7 +71,7 @@ func newRecorder(rt *runtime) *recorder {
 type batchEnd struct {
 	committed map[int64]bool // the jobs that its transaction has completed, whose outcomes are therefore stored
 	txInDoubt bool
-	cancelled bool
+	cancelled []int64 // as in Batch
 	took      time.Duration
 }
 
@@ -111,10 +111,11 @@ func (r *recorder) countAttempt(job *model.Info, verdict model.Verdict, end batc
 		return
 	}
 	counts := r.tally.Of(job.Queue, job.Kind)
+	_, cancelled := slices.BinarySearch(end.cancelled, job.ID)
 	switch {
 	case verdict == model.Complete:
 		counts.Completed++
-	case end.cancelled:
+	case cancelled:
 		counts.Cancelled++
 	default:
 		counts.Errored++
@@ -339,7 +340,7 @@ func makeStorable(o *model.Outcome, cause error) {
 		o.Failure = &model.Failure{Message: "the result could not be stored: " + cause.Error()}
 	}
 	if o.Failure != nil {
-		o.Failure = &model.Failure{Message: ascii(o.Failure.Message), Stack: ascii(o.Failure.Stack)}
+		o.Failure = &model.Failure{Message: ascii(o.Failure.Message), Stack: ascii(o.Failure.Stack), MaxBatch: o.Failure.MaxBatch}
 	}
 }
 

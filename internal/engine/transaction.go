@@ -15,6 +15,8 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
+var errStatementFailed = errors.New("the handler returned nil, but a statement in its transaction had failed")
+
 // transaction is one that user code is running in.
 type transaction struct {
 	conn *conn.HandlerConn
@@ -41,7 +43,7 @@ func (b *Batch) transact(ctx context.Context, on *conn.HandlerConn, fn func(pgx.
 	}
 	switch on.Conn().PgConn().TxStatus() {
 	case 'E':
-		return errors.New("the handler returned nil, but a statement in its transaction had failed")
+		return errStatementFailed
 	case 'I':
 		return errors.New("the handler ended its transaction with SQL of its own; return nil to commit, or an error to roll back")
 	}

@@ -16,6 +16,14 @@ type unnamedQueues struct {
 	searchAt time.Time
 }
 
+// untilSearch is how long the claimer may sleep before it must search for queues again.
+func (c *claimer) untilSearch() time.Duration {
+	if c.unnamed.searchAt.IsZero() {
+		return c.Poll
+	}
+	return time.Until(c.unnamed.searchAt)
+}
+
 // findUnnamedQueues keeps the planners' queues up to date. A notification adds its queue at once.
 // At each poll, a search adds the others that have jobs, and drops those that have none.
 func (c *claimer) findUnnamedQueues(ctx context.Context, wakeups pace.Wakeups, now time.Time) error {

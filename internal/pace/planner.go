@@ -178,17 +178,17 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			continue
 		}
 		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
-		jobs := min(free(q.name), max(q.workers/2, fullBatch), q.limit)
+		jobs := min(free(q.name), max(q.workers/2, fullBatch))
 		if q.unnamed { // they split what is free evenly, and at least one each for as long as it lasts
 			left := jobs - sharedTaken
-			jobs, sharers = min(left, max(left/sharers, 1)), sharers-1
+			jobs, sharers = min(left, max(left/sharers, 1), q.limit), sharers-1
 			if p.BatchSize > 0 {
 				jobs = min(jobs, 1)
 			}
 			sharedTaken += max(jobs, 0)
 		}
 		if jobs > 0 {
-			jobs = cmp.Or(p.BatchSize, jobs)
+			jobs = cmp.Or(p.BatchSize, min(jobs, q.limit))
 			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
 		}
 	}

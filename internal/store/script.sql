@@ -58,7 +58,7 @@ begin
                 where oid in (to_regprocedure('put(jsonb, text)'), to_regprocedure('state_of(text, timestamptz, integer)'),
                               to_regprocedure('_next_job_id()'), to_regprocedure('_waiting_state(timestamptz, integer)'))
                 union all
-                select proname || proargtypes[0:1]::text, coalesce(proacl, acldefault('f', proowner)) from pg_proc
+                select proname || proargtypes[0:1]::text || prosecdef, coalesce(proacl, acldefault('f', proowner)) from pg_proc
                 where oid = any(v_old_functions) and proname = any(c_created)
             ) m(model, items), unnest(items) item
             group by model) m;
@@ -99,6 +99,16 @@ end if;
         end;
     end loop;
 
+    -- Default privileges are meant for functions that run with the caller's rights. On one that runs
+    -- with its owner's, they would let a role that may only read change jobs.
+    for v_right in
+        select distinct oid::regprocedure::text as name, grantee::regrole::text as role from pg_proc, aclexplode(proacl)
+        where pronamespace = quote_ident(c_schema)::regnamespace and prosecdef and proname = any(c_created)
+          and oid <> all(coalesce(v_old_functions, '{}')) and grantee not in (0, proowner)
+    loop
+        execute format('revoke execute on function %s from %s', v_right.name, v_right.role);
+    end loop;
+
     for v_new in
         select case relkind when 'S' then 'sequence' when 'c' then 'type' else 'table' end as sort,
                oid::regclass::text as name, null as model, false as as_owner
@@ -106,7 +116,7 @@ end if;
         where c_from > 0 and relnamespace = quote_ident(c_schema)::regnamespace and oid <> all(v_old_relations)
           and relname = any(c_created)
         union all
-        select 'function', oid::regprocedure::text, proname || proargtypes[0:1]::text, prosecdef
+        select 'function', oid::regprocedure::text, proname || proargtypes[0:1]::text || prosecdef, prosecdef
         from pg_proc
         where c_from > 0 and pronamespace = quote_ident(c_schema)::regnamespace and oid <> all(v_old_functions)
           and proname = any(c_created)
@@ -118,7 +128,7 @@ end if;
         for v_right in
             select string_agg(distinct privilege_type, ', ') as privileges, is_grantable,
                    case grantee when 0 then 'public' else grantee::regrole::text end as role
-            -- A function that runs with its owner's rights gets only the grants of the one that it replaces.
+            -- A function that runs with its owner's rights gets only the grants of such a function that it replaces.
             from aclexplode(coalesce(v_rights->>v_new.model, case when not v_new.as_owner then v_rights->>v_new.sort end)::aclitem[])
             where grantee <> v_owner group by grantee, is_grantable
         loop

@@ -49,7 +49,7 @@ language sql immutable as $$
 $$;
 
 -- How much of that budget a job takes. In a batch, a job that may be one of at most n takes at
--- least an nth. That one rule keeps a batch small enough for each of its jobs.
+-- least an nth. So at most n such jobs share a batch, and a job with a max_batch of 1 is alone.
 create or replace function @._claim_size(p_bytes integer, p_max_batch smallint, p_in_batch boolean) returns integer
 language sql immutable as $$
     select case when p_in_batch then greatest(p_bytes, (@._reply_budget() / p_max_batch)::integer) else p_bytes end

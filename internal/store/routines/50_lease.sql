@@ -54,7 +54,7 @@ declare
     v_duration interval := @._micros((p_spec->>'duration')::bigint / 1000);
     v_keep     interval := @._micros((p_spec->>'retention')::bigint / 1000);
     v_pull     boolean := coalesce((p_spec->>'pull')::boolean, false);
-    v_queues   text[] := @._queues_of(p_spec->'queues');
+    v_queues   text[] := case when v_pull then array(select jsonb_object_keys(p_spec->'queues')) else @._queues_of(p_spec->'queues') end;
 begin
     insert into @.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds, batches)
     values (p_lease, coalesce(p_since, now()), clock_timestamp() + v_duration, v_duration, coalesce(v_keep, '0'), v_pull,

@@ -6,10 +6,10 @@ language sql as $$
     select @._wake_all();
 $$;
 
--- A rate as a model.Rate, or null if there is none.
+-- A rate as a model.Rate, or null if there is none. Storing the longest time.Duration rounds it up.
 create or replace function @._rate_json(p_jobs integer, p_per interval) returns jsonb
 language sql immutable as $$
-    select case when p_jobs is not null then jsonb_build_object('jobs', p_jobs, 'per', (extract(epoch from p_per) * 1e9)::bigint) end
+    select case when p_jobs is not null then jsonb_build_object('jobs', p_jobs, 'per', least(extract(epoch from p_per) * 1e9, 9223372036854775807)::bigint) end
 $$;
 
 -- A queue's limits as a model.Limits. It leaves out those that are not set, as Go does.

@@ -156,7 +156,7 @@ begin
         select ctid from @.start_log where until <= p_now - interval '1 minute' -- a claim in flight counts from an earlier time
         order by until limit 10000 for update skip locked));
     get diagnostics v_count = row_count;
-    return coalesce((select bool_or(@._unpark_due(name, p_now)) from @.lease, jsonb_object_keys(queues) name where id = p_lease), false)
+    return coalesce((select bool_or(@._unpark_due(name, p_now)) from @.lease, unnest(@._queues_of(queues)) name where id = p_lease), false)
         or v_count = 10000;
 end
 $$;

@@ -116,7 +116,7 @@ declare
     v_start      text := served;
     v_after      text := served;
     v_resumed    text := case when credit > 0 then served end;
-    v_weights    integer[] := '{}';
+    v_own_weight integer;           -- of the resumed group, while its credit stands in for it
     v_phase      text := 'to the end';
     v_stride     integer;
     v_skipped    integer := 0;
@@ -126,6 +126,7 @@ declare
     v_share      integer;
     v_more       text[] := '{}';    -- the groups that may have more, for the later rounds
     v_more_rooms integer[] := '{}';
+    v_weights    integer[] := '{}';
     w            record;            -- the groups of this step
     p            record;            -- the jobs picked from them
 begin
@@ -137,13 +138,18 @@ begin
         if v_phase = 'later rounds' then
             exit when v_more = '{}' or v_more is null;
             select v_more as groups, v_more_rooms as rooms, v_weights as weights, null::bigint[] as heads into w;
-            v_share := greatest(p_room / (select sum(weight) from unnest(v_weights) weight), 1);
+            v_share := greatest(p_room / cardinality(v_more), 1);
+            if s.has_group_settings then
+                v_share := greatest(p_room / (select sum(weight) from unnest(v_weights) weight), 1);
+            end if;
         else
             v_stride := p_room + least(v_skipped, 1000); -- longer where many groups have no room
             w := @._walk_groups(s, p_queue, p_priority, p_claimer.kinds, p_claimer.linger is not null, p_busy, coalesce(v_after, ''),
                 case when v_phase = 'from the start' then v_start end, v_resumed, v_stride, p_now);
             if w.groups[1] = v_resumed then
+                v_own_weight := w.weights[1];
                 w.weights[1] := credit;
+                v_stride := v_stride + 1; -- it took no step of the walk
             end if;
             v_no_room := coalesce(cardinality(array_positions(w.rooms, 0)), 0);
             if v_no_room > 0 then
@@ -194,6 +200,9 @@ begin
             into v_more, v_more_rooms, v_weights
             from unnest(w.groups, w.rooms, w.weights) g(name, room, weight), (select @._count_each(p.groups) as given offset 0) t
             where room > v_share * weight and (given->>name)::integer = v_share * weight;
+            if v_more[1] = v_resumed then
+                v_weights[1] := v_own_weight;
+            end if;
         end if;
 
         if v_phase <> 'later rounds' then

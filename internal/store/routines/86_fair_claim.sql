@@ -95,7 +95,9 @@ begin
         end if;
         select * into t from @.turn where queue = p_queue and kinds = v_kinds order by seq desc limit 1;
         t.served := coalesce(t.served, array_fill(''::text, array[9], array[-4]));
-        t.credit := case when t.revision = s.revision then t.credit else array_fill(0, array[9], array[-4]) end;
+        if t.revision is distinct from s.revision then
+            t.credit := null;
+        end if;
 
         v_counting := coalesce(s.ordered or s.has_group_settings or s.concurrency > 0 or s.group_concurrency > 0, false);
         if v_counting then
@@ -145,7 +147,9 @@ begin
                 return query select * from unnest(v_taken.jobs);
                 v_moved := v_moved or v_taken.served <> t.served[v_cursor.priority];
                 t.served[v_cursor.priority] := v_taken.served;
-                t.credit[v_cursor.priority] := v_taken.credit;
+                if s.has_group_settings then
+                    t.credit[v_cursor.priority] := v_taken.credit;
+                end if;
                 v_next := least(v_next, v_taken.free_at);
                 select v_taken.groups, v_taken.bytes, v_taken.connections, v_truncated or v_taken.truncated
                 into v_groups, v_bytes, p_connections, v_truncated;

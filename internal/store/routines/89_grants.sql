@@ -43,14 +43,19 @@ from public;
 create or replace function @._schema() returns regnamespace
 language sql stable return (select relnamespace::regnamespace from pg_class where oid = 'job'::regclass);
 
--- Lets a role use the schema, and call the named functions that run with their owner's rights.
+-- Lets a role use the schema, read its version, and call the named functions. It also gets the private
+-- functions that run with the caller's rights, in case they have been revoked from public.
 create or replace function @._grant_functions(p_role name, p_functions name[]) returns void
 language plpgsql as $$
 begin
+    if not pg_has_role((select relowner from pg_class where relnamespace = @._schema() and relname = 'job'), 'usage') then
+        raise insufficient_privilege using message = format('queue: only the owner of the tables in schema %s can grant this', @._schema());
+    end if;
     execute format('grant usage on schema %s to %I', @._schema(), p_role);
+    execute format('grant select on %1$s.queue_migration, %1$s.routine_revision to %2$I', @._schema(), p_role);
     execute format('grant execute on function %s to %I', (
         select string_agg(oid::regprocedure::text, ', ') from pg_proc
-        where pronamespace = @._schema() and prosecdef and proname = any(p_functions)), p_role);
+        where pronamespace = @._schema() and (proname = any(p_functions) or starts_with(proname, '_') and not prosecdef)), p_role);
 end
 $$;
 
@@ -58,7 +63,7 @@ $$;
 create or replace function @.grant_producer(role name) returns void
 language plpgsql as $$
 begin
-    perform @._grant_functions(role, '{_insert_jobs_as_owner,_publish_as_owner,_signal_as_owner}');
+    perform @._grant_functions(role, '{insert,publish,signal,_insert_jobs_as_owner,_publish_as_owner,_signal_as_owner}');
     execute format('grant usage on sequence %s.job_id to %I', @._schema(), role); -- a batch of over 64 MiB draws its ids first
 end
 $$;
@@ -66,5 +71,5 @@ $$;
 -- Lets a role call the functions of a SQL worker.
 create or replace function @.grant_sql_worker(role name) returns void
 language sql as $$
-    select @._grant_functions(role, '{dequeue,complete_many,fail,extend,cancel,retry,subscribe,unsubscribe}')
+    select @._grant_functions(role, '{channel,dequeue,complete,complete_many,fail,extend,cancel,retry,subscribe,unsubscribe}')
 $$;
