@@ -136,3 +136,34 @@ func TestExpiredLeaseDeclaresNoSchedule(t *testing.T) {
 	assert.False(t, testkit.Schedules(t, db)["removed"].Active)
 	require.NoError(t, queue.DeleteSchedule(t.Context(), db, "removed"))
 }
+
+func TestRunScheduleInsertsItsJobAndKeepsItsTicks(t *testing.T) {
+	t.Parallel()
+	db, ctx := queuetest.NewDB(t), t.Context()
+	require.NoError(t, queue.SetSchedule(ctx, db, queue.Schedule{
+		Name: "report", Cron: "0 0 1 1 *", Payload: queue.With(testkit.Task{N: 7}, queue.OnQueue("reports"), queue.Unique("k")),
+	}))
+	before := testkit.Schedules(t, db)["report"]
+
+	tx := testkit.Begin(t, db)
+	_, err := queue.RunSchedule(ctx, tx, "report")
+	require.NoError(t, err)
+	require.NoError(t, tx.Rollback(ctx))
+	require.Zero(t, testkit.Count(t, db))
+
+	inserted, err := queue.RunSchedule(ctx, db, "report")
+	require.NoError(t, err)
+	job := testkit.Get(t, db, inserted.ID)
+	assert.Equal(t, []any{queue.StateReady, "reports", "report", false}, []any{job.State, job.Queue, job.Schedule, inserted.Duplicate})
+	assert.JSONEq(t, `{"N": 7}`, string(job.RawPayload))
+	again, err := queue.RunSchedule(ctx, db, "report")
+	require.NoError(t, err)
+	assert.Equal(t, queue.Inserted{ID: job.ID, Duplicate: true}, again)
+
+	before.LastJobID, before.LastJobState = job.ID, queue.StateReady
+	assert.Equal(t, before, testkit.Schedules(t, db)["report"])
+	for _, name := range []string{"missing", "", "\x00"} {
+		_, err = queue.RunSchedule(ctx, db, name)
+		assert.ErrorIs(t, err, queue.ErrNotFound)
+	}
+}

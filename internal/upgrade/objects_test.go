@@ -126,7 +126,7 @@ func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 				assert.Equal(t, wasPublic, testkit.Scalar[[]string](t, db, publicInserts))
 				assert.Equal(t, []bool{privateWasPublic}, testkit.Scalar[[]bool](t, db, `
 					select array_agg(distinct has_function_privilege('public', oid, 'execute')) from pg_proc
-					where pronamespace = 'queue'::regnamespace and starts_with(proname, '_')`))
+					where pronamespace = 'queue'::regnamespace and starts_with(proname, '_') and not prosecdef`))
 				for role, want := range map[string][]string{reader: {"jobs"}, outsider: {}} {
 					assert.Equal(t, want, testkit.Scalar[[]string](t, db, `
 						select array(select relname::text from pg_class where relnamespace = 'queue'::regnamespace and relkind in ('r', 'v')
