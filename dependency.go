@@ -30,8 +30,12 @@ func AfterEnd(ids ...int64) InsertOption {
 	return func(o *insertOptions) { o.extras.AfterEnd = addIDs(o.extras.AfterEnd, ids) }
 }
 
-// addIDs never returns nil, which would mean that the option was not given.
+// addIDs never returns nil, which would mean that the option was not given. It may be called for
+// each job of a batch, so it shares the list if it can.
 func addIDs(have, ids []int64) []int64 {
+	if len(have) == 0 && ids != nil {
+		return ids
+	}
 	return append(append(make([]int64, 0, len(have)+len(ids)), have...), ids...)
 }
 

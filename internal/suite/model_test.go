@@ -28,11 +28,16 @@ type modelJob struct {
 	N                    int
 	Attempt, MaxAttempts int
 	Group                string
+	Dependencies         queue.Dependencies
+	FollowUpFor          int64
 	key                  string // with its mode
 	debounced            bool
-	started              bool          // at any time
-	blocked              bool          // a successor, whose key another job still holds
-	due                  time.Duration // by the model's clock
+	started              bool                       // at any time
+	blocked              bool                       // a successor, whose key another job still holds
+	due                  time.Duration              // by the model's clock
+	waitsFor             map[int64]*modelDependency // nil once they have released it
+	anyEnd               bool                       // it was given AfterEnd
+	hasFollowUp          bool
 }
 
 // model is the queue in memory, run beside the real one.
@@ -50,13 +55,14 @@ type model struct {
 
 func TestAgainstAModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(4) {
+	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			m := &model{t: t, db: queuetest.NewDB(t), r: rand.New(rand.NewPCG(seed, 0)), jobs: map[int64]*modelJob{}, windows: map[string]int64{}}
 			steps := []func(){m.insert, m.insert, m.insert, m.work, m.work, m.work, m.cancel, m.retry, m.retry, m.delete, m.configure}
 			for range 250 {
 				steps[m.r.IntN(len(steps))]()
+				m.settle()
 				m.compare()
 			}
 		})
@@ -66,10 +72,12 @@ func TestAgainstAModel(t *testing.T) {
 func (m *model) compare() {
 	want, got := map[int64]modelJob{}, map[int64]modelJob{}
 	for id, j := range m.jobs {
-		want[id] = modelJob{State: j.State, N: j.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group}
+		want[id] = modelJob{State: j.State, N: j.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group,
+			FollowUpFor: j.FollowUpFor, Dependencies: countsToCompare(j.State, j.Dependencies)}
 	}
 	for _, j := range queuetest.Jobs[testkit.Task](m.t, m.db) {
-		got[j.ID] = modelJob{State: j.State, N: j.Payload.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group}
+		got[j.ID] = modelJob{State: j.State, N: j.Payload.N, Attempt: j.Attempt, MaxAttempts: j.MaxAttempts, Group: j.Group,
+			FollowUpFor: j.FollowUpFor, Dependencies: countsToCompare(j.State, j.Dependencies)}
 	}
 	require.Equal(m.t, want, got)
 	require.False(m.t, m.t.Failed())
@@ -137,7 +145,18 @@ func (m *model) insertFrom(ctx context.Context, inserter int64) {
 	case "window":
 		window, opts = key, append(opts, queue.UniqueFor(key, time.Hour))
 	}
-	in, err := queue.Insert(ctx, m.db, testkit.Task{N: j.N}, opts...)
+	if j.hasFollowUp = m.r.IntN(3) == 0; j.hasFollowUp {
+		opts = append(opts, queue.OnFailure(testkit.Task{N: followUpN}))
+	}
+	var links modelLinks
+	if !j.debounced {
+		links = m.randomLinks()
+	}
+	in, err := queue.Insert(ctx, m.db, testkit.Task{N: j.N}, append(opts, links.options()...)...)
+	if refusal := m.refusal(links); refusal != "" {
+		assert.ErrorContains(m.t, err, refusal)
+		return
+	}
 	assert.NoError(m.t, err)
 
 	holder, successor := m.keyHolders(j.key)
@@ -148,6 +167,7 @@ func (m *model) insertFrom(ctx context.Context, inserter int64) {
 	if twin == 0 {
 		assert.False(m.t, in.Duplicate)
 		m.jobs[in.ID], m.lastID = j, in.ID
+		m.link(in.ID, links)
 		if window != "" {
 			m.windows[window] = in.ID
 		}
@@ -160,6 +180,7 @@ func (m *model) insertFrom(ctx context.Context, inserter int64) {
 		}
 	}
 	m.supersede(j.key)
+	m.settle()
 }
 
 // startable returns the jobs that a claim may take.
@@ -222,6 +243,7 @@ func (m *model) work() {
 		m.supersede(j.key)
 	default:
 		m.end(j, queue.StateFailed)
+		m.followUp(id)
 	}
 }
 
@@ -246,7 +268,7 @@ func (m *model) cancel() {
 
 func (m *model) retry() {
 	m.steer(queue.Retry, func(id int64, j *modelJob) error {
-		if j.State == queue.StateCompleted {
+		if j.State == queue.StateCompleted || j.State == queue.StateBlocked {
 			return queue.ErrWrongState
 		}
 		if holder, _ := m.keyHolders(j.key); j.State.Finished() && (holder != 0 || m.newerTwinHasStarted(id)) {
@@ -256,6 +278,9 @@ func (m *model) retry() {
 			j.due = m.after(0)
 		}
 		j.State, j.MaxAttempts = queue.StateReady, max(j.MaxAttempts, j.Attempt+1)
+		if j.waitsFor != nil {
+			j.State = queue.StateBlocked
+		}
 		if j.blocked {
 			m.supersede(j.key)
 		}

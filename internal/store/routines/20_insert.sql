@@ -33,13 +33,15 @@ declare
     v_run_at     timestamptz[];
     v_expires_at timestamptz[];
     v_keys       record;
+    v_linked     boolean; -- some job has dependencies or a dependant
 begin
     if not @._has_table_rights() then
         select * into ids, duplicate_of, problem from @._insert_jobs_as_owner(p_payloads, p_kinds, p_queues, p_groups, p_priorities,
             p_max_attempts, p_run_at, p_delays, p_lifetimes, p_metadata, p_keys, p_key_modes, p_key_periods, p_inserters, p_ids, p_extras);
         return;
     end if;
-    if p_extras is not null then
+    v_linked := p_extras is not null and jsonb_path_exists(p_extras, '$[*] ? (exists(@ .after) || exists(@ .after_end) || exists(@ .before))');
+    if v_linked and p_keys is null then
         problem := @._check_dependencies(p_extras);
         if problem is not null then
             return;
@@ -53,7 +55,21 @@ begin
         v_run_at[i] := coalesce(nullif(@._nth(p_run_at, i), '0001-01-01Z'), v_now + @._micros(@._nth(p_delays, i)));
         v_expires_at[i] := v_now + @._micros(nullif(@._nth(p_lifetimes, i), 0));
     end loop;
-    if p_keys is not null then
+    if p_keys is not null and v_linked then
+        -- Keys are locked before jobs, and taking one can expire a job that the check looks at.
+        -- So the keys come first, and are given back if the check fails.
+        begin
+            v_keys := @._take_keys(ids, p_keys, p_key_modes, p_key_periods, p_inserters, v_now);
+            problem := @._check_dependencies(p_extras);
+            if problem is not null then
+                raise sqlstate 'QU900';
+            end if;
+        exception when sqlstate 'QU900' then
+            ids := null;
+            return;
+        end;
+        duplicate_of := v_keys.duplicate_of;
+    elsif p_keys is not null then
         v_keys := @._take_keys(ids, p_keys, p_key_modes, p_key_periods, p_inserters, v_now);
         duplicate_of := v_keys.duplicate_of;
     end if;
@@ -147,11 +163,11 @@ begin
     )
     select array_agg(id), array_agg(after_end) into v_dependants, v_after_end from extra where waits;
 
-    select array_agg(job_id) as jobs, array_agg(depends_on) as depends_on, array_agg(after_end) as after_end,
-           array_agg(distinct job_id) as dependants
+    select array_agg(job_id) as jobs, array_agg(depends_on) as depends_on, array_agg(after_end) as after_end
     into e from (
         select p_ids[i], w.id, w.after_end
-        from jsonb_array_elements(p_extras) x, @._waits_for(x) w, generate_series((x->'first')::integer, (x->'last')::integer) i
+        from jsonb_array_elements(p_extras) x, generate_series((x->'first')::integer, (x->'last')::integer) i,
+            lateral (select * from @._waits_for(x) where p_ids[i] is not null offset 0) w
         union all
         select (x->'before')::bigint, p_ids[i], null
         from jsonb_array_elements(p_extras) x, generate_series((x->'first')::integer, (x->'last')::integer) i where x ? 'before'

@@ -4,6 +4,13 @@
 --   a signal or a time, if its handler suspended it  47_steps.sql
 -- Whoever brings one of those about locks the job and calls _review_blocked.
 
+-- At a stricter level than READ COMMITTED, a statement does not see what has committed since
+-- its transaction began, even once it has waited for a lock.
+create or replace function @._snapshot_may_be_old() returns boolean
+language sql stable as $$
+    select current_setting('transaction_isolation') <> 'read committed'
+$$;
+
 -- Moves waiting jobs, which the caller has locked, to blocked. A job that is already there
 -- keeps its reason, unless that was only its key.
 create or replace function @._block_jobs(p_ids bigint[], p_awaits text) returns void
@@ -16,20 +23,28 @@ begin
 end
 $$;
 
--- Locks those of the jobs that are blocked. If the caller's lock_timeout runs out, or waiting
--- would deadlock, it goes without the ones that someone else holds, and returns those as missed.
+-- Locks those of the jobs that are blocked, and returns as missed the ones that someone else holds
+-- for too long. The caller has usually locked a job that they wait for, and their holder may want
+-- that one next. So the wait ends before PostgreSQL would look for a deadlock and fail either of them.
 create or replace function @._lock_blocked(p_ids bigint[], out locked bigint[], out missed bigint[])
 language plpgsql as $$
+declare
+    v_timeout text := current_setting('lock_timeout');
+    v_setting text;
 begin
-    locked := array(select id from @.blocked where id = any(p_ids) order by id for update skip locked);
-    missed := array(select id from @.blocked where id = any(p_ids) except select unnest(locked));
-    if missed <> '{}' then
-        begin
-            locked := locked || array(select id from @.blocked where id = any(missed) order by id for update);
-            missed := '{}';
-        exception when lock_not_available or deadlock_detected then
-            null;
-        end;
+    begin
+        if v_timeout::interval not between '1 ms' and '500 ms' then
+            v_setting := set_config('lock_timeout', '500ms', true);
+        end if;
+        locked := array(select id from @.blocked where id = any(p_ids) order by id for update);
+        missed := '{}';
+        v_setting := set_config('lock_timeout', v_timeout, true);
+    exception when lock_not_available or deadlock_detected then
+        locked := array(select id from @.blocked where id = any(p_ids) order by id for update skip locked);
+        missed := array(select id from @.blocked where id = any(p_ids) except select unnest(locked));
+    end;
+    if @._snapshot_may_be_old() then
+        perform @._recheck_later(locked); -- something else that they wait for may have happened since
     end if;
 end
 $$;
@@ -63,11 +78,12 @@ begin
     left join lateral @._dependency_count(b.id) c on b.awaits = 'jobs'
     cross join lateral (
         select not exists (select from @._keys_of(array[b.id]) where is_next offset 0) and case b.awaits
-            when 'jobs' then c.unmet = 0
+            when 'jobs' then c.unmet = 0 and c.cancelled_by is null
+                             and (c.failed + c.cancelled = 0 or not @._has_uncounted_retry(b.id, c.round))
             when 'signal' then b.wake_at <= v_now or exists (select from @.sent_signal where name = b.signal offset 0)
             when 'time' then b.wake_at <= v_now
             else true
-        end as free) f;
+        end as free offset 0) f;
 
     if v_free is not null then
         update @.dependency_count set released = true where ctid = any(v_counts);
@@ -104,7 +120,7 @@ end
 $$;
 
 -- Upkeep's share: releases jobs whose time has come, and looks at what was left for it.
--- Returns how many of either it found, which is at most 5,000 of each.
+-- Returns how much it got done: 0 if it found nothing, and 5,000 or more if more may be waiting.
 create or replace function @._recheck_blocked(p_now timestamptz) returns integer
 language plpgsql set lock_timeout = '20ms' as $$
 declare
@@ -112,6 +128,7 @@ declare
     v_ids     bigint[];
     v_signals text[];
     v_count   integer;
+    v_updated record;
 begin
     if v_due <> '{}' then
         perform @._review_blocked(v_due);
@@ -123,7 +140,9 @@ begin
     select array_agg(distinct job_id) filter (where job_id is not null), array_agg(signal) filter (where signal is not null), count(*)
     into v_ids, v_signals, v_count from taken;
     if v_count > 0 then
-        perform @._update_dependants(v_ids);
+        v_updated := @._update_dependants(v_ids);
+        -- Trying again at once would only meet the same lock.
+        v_count := v_updated.counted + case when v_updated.met_lock then 1 else v_count end;
         perform @._lock_and_review(v_ids || array(select id from @.blocked where signal = any(v_signals)));
     end if;
     return cardinality(v_due) + v_count;

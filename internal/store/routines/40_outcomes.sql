@@ -2,6 +2,27 @@
 -- commonest ending has a shortcut, _complete_running. Both finish by calling
 -- _after_jobs_end, so all that follows from a job's end commits together with it.
 
+-- Inserts the follow-ups of jobs that have failed for good or expired. An array holds at most 1 GiB,
+-- so large ones go in several batches.
+create or replace function @._insert_follow_ups(p_ids bigint[]) returns void
+language plpgsql as $$
+declare
+    v_batch bigint[];
+begin
+    for v_batch in
+        select array_agg(job_id) from (
+            select job_id, sum(octet_length(payload) + octet_length(spec::text)) over (rows unbounded preceding) as bytes
+            from @.follow_up where job_id = any(p_ids)) f
+        group by bytes / (8 * @._reply_budget())
+    loop
+        perform @._insert_specs(array_agg(f.spec), array_agg(f.payload),
+            array_agg(coalesce(j.metadata, '{}') || jsonb_build_object('queue.follow_up_for', f.job_id::text)))
+        from (select * from @.follow_up where job_id = any(v_batch) offset 0) f,
+            lateral (select metadata from @.job where id = f.job_id limit 1) j;
+    end loop;
+end
+$$;
+
 -- Does all that follows from the end of jobs. p_done are the completed and cancelled
 -- ones, with their queues, and their groups unless none has one. p_failed are those
 -- that have failed for good, and p_expired those of p_done that expired. p_keyed are
@@ -13,6 +34,7 @@ language plpgsql as $$
 declare
     v_unkept text[];
     v_woken  bigint;
+    v_update record;
 begin
     if p_keyed is not null then
         perform @._release_keys(p_keyed);
@@ -27,15 +49,11 @@ begin
         where a.one and f.metadata is not null;
     end if;
     if p_failed is not null or p_expired is not null then
-        perform @._insert_specs(array_agg(f.spec), array_agg(f.payload),
-            array_agg(coalesce(j.metadata, '{}') || jsonb_build_object('queue.follow_up_for', f.job_id::text)))
-        from (select * from @.follow_up where job_id = any(p_failed || p_expired) offset 0) f,
-            lateral (select metadata from @.job where id = f.job_id limit 1) j
-        having count(*) > 0;
+        perform @._insert_follow_ups(p_failed || p_expired);
     end if;
 
     if p_done is not null or p_failed is not null then
-        perform @._update_dependants(p_done || p_failed);
+        v_update := @._update_dependants(p_done || p_failed);
     end if;
 
     if p_done is null then
@@ -60,7 +78,8 @@ begin
     into v_unkept, v_woken
     from by_queue q;
 
-    if v_unkept is not null then
+    -- An old snapshot may not show the dependants that keep a job from being pruned.
+    if v_unkept is not null and not @._snapshot_may_be_old() then
         perform @._prune_jobs(array(select id from unnest(p_done, p_queues) d(id, queue) where queue = any(v_unkept)), p_now, @._prune_budget());
     end if;
 end

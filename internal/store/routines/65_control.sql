@@ -92,7 +92,11 @@ declare
     v_now     timestamptz := clock_timestamp();
     v_waiting bigint[];
     v_ended   bigint[];
+    v_awaited bigint[] := @._dependencies_to_resume(p_ids);
 begin
+    if v_awaited <> '{}' then
+        perform @._lock_jobs(p_ids || v_awaited, null); -- together, since locking them later would break the order
+    end if;
     select array_agg(id) filter (where state in ('ready', 'scheduled', 'retrying')), array_agg(id) filter (where state in ('failed', 'cancelled'))
     into v_waiting, v_ended from @._lock_jobs(p_ids, p_states);
     v_ended := @._retake_keys(v_ended);
