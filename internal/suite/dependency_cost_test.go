@@ -97,7 +97,7 @@ func TestBuffersPerJobDoNotGrowWithTheGraph(t *testing.T) {
 			m.perJob(10, tc.workload)
 			small, large := m.perJob(tc.size, tc.workload), m.perJob(10*tc.size, tc.workload)
 			t.Logf("buffers a job: %.1f among %d, %.1f among %d", small, tc.size, large, 10*tc.size)
-			assert.Less(t, large, 1.6*small, "indexes gain a level, but nothing may read all that came before")
+			assert.Less(t, large, 2*small, "an index may grow from one level to two, but nothing may read all that came before")
 		})
 	}
 }

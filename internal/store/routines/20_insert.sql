@@ -34,6 +34,8 @@ declare
     v_expires_at timestamptz[];
     v_keys       record;
     v_linked     boolean; -- some job has dependencies or a dependant
+    v_waits      boolean[]; -- true for each job that has dependencies
+    v_place      integer;
 begin
     if not @._has_table_rights() then
         select * into ids, duplicate_of, problem from @._insert_jobs_as_owner(p_payloads, p_kinds, p_queues, p_groups, p_priorities,
@@ -73,6 +75,18 @@ begin
         v_keys := @._take_keys(ids, p_keys, p_key_modes, p_key_periods, p_inserters, v_now);
         duplicate_of := v_keys.duplicate_of;
     end if;
+    if v_linked then
+        v_waits := array_fill(false, array[v_count]);
+        for v_place in
+            select generate_series((x->'first')::integer, (x->'last')::integer) from jsonb_array_elements(p_extras) x where x ?| '{after,after_end}'
+        loop
+            v_waits[v_place] := true;
+        end loop;
+        -- These never pass through waiting, where claims would have to step over their dead rows.
+        insert into @.blocked (id, run_at, changed_at, expires_at, attempt, awaits, queue, grp)
+        select ids[i], @._nth(v_run_at, i), v_now, @._nth(v_expires_at, i), 0, 'jobs', @._nth(p_queues, i), nullif(@._nth(p_groups, i), '')
+        from generate_series(1, v_count) i where v_waits[i] and duplicate_of[i] is null;
+    end if;
 
     with new as not materialized (
         select i, ids[i] as id, @._nth(p_queues, i) as queue, @._nth(p_kinds, i) as kind, nullif(@._nth(p_groups, i), '') as grp,
@@ -91,7 +105,7 @@ begin
     select id, run_at, case when p_extras is not null then v_now end, expires_at, @._parked_until(grp, run_at),
            octet_length(@._nth(p_payloads, i)) + coalesce(pg_column_size(metadata), 0),
            priority, key_mode in ('unique', 'debounce'), case when @._nth(p_max_attempts, i) = 1 then 1 end, queue, kind, grp
-    from new;
+    from new where v_waits[i] is not true;
 
     if p_keys is not null then
         if v_keys.successors is not null then
@@ -175,7 +189,6 @@ begin
     where job_id is not null and depends_on is not null;
 
     if v_dependants is not null then
-        perform @._block_jobs(v_dependants, 'jobs');
         perform @._start_round(v_dependants, v_after_end);
     end if;
     if e.jobs is not null then

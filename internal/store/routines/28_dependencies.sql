@@ -238,9 +238,12 @@ begin
                c.completed + d.completed as completed, c.failed + d.failed as failed, c.cancelled + d.cancelled as cancelled,
                c.unmet + d.unmet as unmet, coalesce(c.cancelled_by, d.cancelled_by) as cancelled_by
         from change d, @._dependency_count(d.job_id) c
-    ), replaced as (delete from @.dependency_count where ctid = any(array(select count_row from counted)))
+    ), replaced as (
+        -- The delete comes first, so that a count that an old snapshot cannot see is a serialization failure, and not a duplicate key.
+        delete from @.dependency_count old using counted c where old.ctid = c.count_row returning c.*
+    )
     insert into @.dependency_count (job_id, seq, round, after_end, total, completed, failed, cancelled, unmet, cancelled_by)
-    select job_id, seq, round, after_end, total, completed, failed, cancelled, unmet, cancelled_by from counted;
+    select job_id, seq, round, after_end, total, completed, failed, cancelled, unmet, cancelled_by from replaced;
 end
 $$;
 
