@@ -20,7 +20,8 @@ type Dependencies = model.Dependencies
 // of them has failed, it stays blocked, since that one can be retried. If one is cancelled,
 // deleted or expires, the job is cancelled too.
 //
-// An id that does not exist is [ErrNotFound]. Several After and [AfterEnd] options add up.
+// An id that does not exist is [ErrNotFound]. Several After and [AfterEnd] options add up. Until
+// the insert commits, the jobs that it names cannot start or end, so keep its transaction short.
 func After(ids ...int64) InsertOption {
 	return func(o *insertOptions) { o.extras.After = addIDs(o.extras.After, ids) }
 }
@@ -46,7 +47,8 @@ func Before(id int64) InsertOption { return func(o *insertOptions) { o.extras.Be
 
 // OnFailure has p inserted if the job fails for good or expires, in the same transaction. It is an
 // ordinary job, with the failed job's metadata, and its FollowUpFor is the failed job's id. Give it
-// options with [With]; it cannot have a unique key or dependencies.
+// options with [With]; it cannot have a unique key, dependencies or [RunAt]. A job that is cancelled
+// gets no follow-up, and one that is retried and fails again gets another.
 func OnFailure(p Payload) InsertOption { return func(o *insertOptions) { o.onFailure = &p } }
 
 // IDs returns the ids of inserted jobs, for [After], [AfterEnd] or [Join].
