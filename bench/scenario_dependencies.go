@@ -19,7 +19,7 @@ func init() {
 		snapshot                  = ", old snapshot"
 	)
 	register(scenario{
-		name: "fan-in", order: 150,
+		name: "fan-in", order: 160,
 		method: "One transaction inserts the jobs, 10,000 at a time, and then one job with `AfterEnd` for all of them. A pool with 100 workers then starts. " +
 			"The clock runs from before the first insert until the last outcome is committed. The plain jobs are inserted and worked in the same way.",
 		variants: []variant{
@@ -38,7 +38,7 @@ func init() {
 
 	const link, insert = "link", "insert"
 	register(scenario{
-		name: "chain", order: 151,
+		name: "chain", order: 161,
 		method: "600 jobs, each `After` the one before, are committed beside a running pool. A link is the time from one handler's first line " +
 			"to the next one's. The baseline is as in `latency`.",
 		variants: []variant{{name: insert, measure: latency}, {name: link, measure: chainLinks}},
@@ -47,7 +47,7 @@ func init() {
 
 	const alone, beside, idling = "alone", "beside blocked jobs", "idle"
 	register(scenario{
-		name: "blocked", order: 152,
+		name: "blocked", order: 162,
 		method: "As `workoff-100` and `idle`. The blocked jobs are on the same queue and were inserted first. Each waits for a job that is due tomorrow.",
 		variants: []variant{
 			{name: alone, data: backlog(usual), measure: workOff(workers(100))},

@@ -59,7 +59,11 @@ func TestDependenciesUnderStress(t *testing.T) {
 			}
 			require.NoError(t, g.Wait())
 
+			t.Cleanup(s.logUnfinished)
 			testkit.Eventually(t, "no job is stranded", func() bool {
+				// A failed job cannot be retried while its own dependant has taken its key.
+				testkit.Exec(t, s.db, `select queue.cancel(min(id)) from queue.failed join queue.job using (id) join queue.job_key on key = unique_key
+					having count(*) > 0`)
 				_, err := queue.RetryMany(t.Context(), s.db, queue.Filter{States: []queue.State{queue.StateFailed}})
 				require.NoError(t, err)
 				return testkit.Scalar[bool](t, s.db, `select not exists (select from queue.jobs where state not in ('completed', 'cancelled'))`)
@@ -92,6 +96,16 @@ func (s *graphStress) handle(ctx context.Context, db queue.DB, job *queue.Job[te
 	return nil
 }
 
+func (s *graphStress) logUnfinished() {
+	var jobs string
+	err := s.db.QueryRow(context.Background(), `
+		select concat(string_agg(concat_ws(' ', id, state, (select queue._dependency_count(id)), array(select queue._open_dependencies(id))), chr(10)))
+		from queue.jobs where state not in ('completed', 'cancelled')`).Scan(&jobs)
+	if jobs != "" || err != nil {
+		s.t.Log("unfinished:", jobs, err)
+	}
+}
+
 // recent returns up to most of the latest jobs.
 func (s *graphStress) recent(r *rand.Rand, most int) []int64 {
 	s.mu.Lock()
@@ -107,8 +121,12 @@ func (s *graphStress) recent(r *rand.Rand, most int) []int64 {
 func (s *graphStress) transact(fn func(pgx.Tx) error) error {
 	for {
 		err := pgx.BeginTxFunc(s.t.Context(), s.db, pgx.TxOptions{IsoLevel: s.level}, fn)
-		if pgErr, ok := errors.AsType[*pgconn.PgError](err); !ok || pgErr.Code != "40001" || s.level == pgx.ReadCommitted {
+		pgErr, ok := errors.AsType[*pgconn.PgError](err)
+		if !ok {
 			return err
+		}
+		if pgErr.Code != "40001" || s.level == pgx.ReadCommitted {
+			return fmt.Errorf("%w\n%s\n%s", err, pgErr.Detail, pgErr.Where)
 		}
 	}
 }
@@ -133,7 +151,7 @@ func (s *graphStress) insert(r *rand.Rand) error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.ids = append(s.ids, in.ID)
-	} else if errors.Is(err, queue.ErrWrongState) || strings.Contains(err.Error(), "cycle") {
+	} else if errors.Is(err, queue.ErrWrongState) || strings.HasSuffix(err.Error(), "in a cycle") {
 		return nil
 	}
 	return err

@@ -110,7 +110,8 @@ $$;
 
 -- Raises a serialization failure if these jobs, or any that they wait for, have gained a dependency
 -- that the caller's snapshot does not show. Each gain replaces a count, and locking a row that has
--- been replaced raises that error. The locks are given up again, so that they delay nobody.
+-- been replaced raises that error. One that is being replaced right now was current until then, so it
+-- is skipped, since waiting could deadlock. The locks are given up again, so that they delay nobody.
 create or replace function @._require_current_dependencies(p_ids bigint[]) returns void
 language plpgsql as $$
 declare
@@ -122,7 +123,7 @@ declare
         )
         select count_row from reached, @._dependency_count(id));
 begin
-    perform from @.dependency_count where ctid = any(v_counts) for key share;
+    perform from @.dependency_count where ctid = any(v_counts) for key share skip locked;
     raise sqlstate 'QU900';
 exception when sqlstate 'QU900' then
     null;
