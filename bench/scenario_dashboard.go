@@ -3,9 +3,11 @@ package main
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +27,12 @@ var dashboardPages = [][2]string{
 	{"jobs of a small, old queue", "?page=jobs&state=ready&queue=small"},
 	{"jobs in a state that has none", "?page=jobs&state=cancelled"},
 	{"jobs with an error that none has", "?page=jobs&state=failed&error=" + base64.RawURLEncoding.EncodeToString([]byte("absent"))},
+	{"a search for text that no job has", "?page=jobs&q=absent"},
+	{"a search for a tag", "?page=jobs&q=import:1"},
 	{"a waiting job", "?page=job&id=1"},
+	{"a job that waits for 100,000", "?page=job&id=2"},
+	{"the jobs that it waits for", "?page=jobs&dependencies-of=2"},
+	{"subscriptions", "?page=subscriptions"},
 	{"failures", "?page=failures"},
 	{"pools", "?page=pools"},
 	{"schedules", "?page=schedules"},
@@ -37,8 +44,8 @@ func init() {
 	data := seeded("large installation", largeInstallation)
 	s := scenario{
 		name: "dashboard", order: 200,
-		method: "5,000,000 finished, 1,000,000 waiting and 20,000 failed jobs, and a day of throughput. " +
-			"Each time is the worst of three requests, each to a new dashboard that has nothing cached. " +
+		method: "5,000,000 finished, 1,000,000 waiting and 20,000 failed jobs, a job that waits for 100,000 more, " +
+			"and a day of throughput. Each time is the worst of three requests, each to a new dashboard that has nothing cached. " +
 			"For the rate, 100 workers work 800,000 of the waiting jobs while ten viewers refresh the overview and " +
 			"the failures every 2 s, as browsers do.",
 		variants: []variant{
@@ -47,7 +54,7 @@ func init() {
 			{name: watched, data: data, measure: workOffWatched(10)},
 		},
 		rows: []row{
-			{title: "Working with the dashboard open", variant: watched, metric: rate, baselines: []string{alone}, target: atLeast(0.9)},
+			{title: "Working with the dashboard open", variant: watched, metric: rate, baselines: []string{alone}, target: atLeast(0.95)},
 			{title: "The same: the dashboard's queries", variant: watched, metric: queryShare},
 			{title: "`Stats` over 6,000,000 jobs", variant: pages, metric: "ms for Stats", target: below(500)},
 		},
@@ -58,8 +65,26 @@ func init() {
 	register(s)
 }
 
+// fanIn inserts job 1, and job 2, which waits for that and for many more.
+func fanIn(ctx context.Context, t *trial) error {
+	job := queue.With(queue.Raw("foreign", []byte("{}")), queue.OnQueue("imports"))
+	first, err := queue.Insert(ctx, t.db, job)
+	if err != nil {
+		return err
+	}
+	summary, err := queue.Insert(ctx, t.db, job, queue.After(first.ID), queue.Tag("import:1"))
+	if err != nil {
+		return err
+	}
+	_, err = queue.InsertMany(ctx, t.db, slices.Repeat([]queue.Payload{job}, t.count(100_000)), queue.Before(summary.ID))
+	return errors.Join(err, queue.Subscribe(ctx, t.db, "order", "audit"))
+}
+
 // largeInstallation writes rows directly, since working this many jobs takes minutes.
 func largeInstallation(ctx context.Context, t *trial) error {
+	if err := fanIn(ctx, t); err != nil {
+		return err
+	}
 	return t.exec(ctx, fmt.Sprintf(`
 		create function pg_temp.add_jobs(queues text[], kind text, n integer) returns table (id bigint, queue text, kind text)
 		language sql as $$
@@ -87,8 +112,9 @@ func largeInstallation(ctx context.Context, t *trial) error {
 		insert into queue.waiting (id, run_at, bytes, priority, has_key, queue, kind)
 		select id, now() + id %% 2 * interval '1 day', length(%[1]s), 0, false, queue, kind from pg_temp.add_jobs('{media}', 'foreign', %[5]d);
 
-		insert into queue.tally
-		select date_trunc('minute', now()) - n * interval '1 minute', name, lease, 1000, 3
+		insert into queue.tally (minute, queue, writer, completed, errored, kind, waited, ran)
+		select date_trunc('minute', now()) - n * interval '1 minute', name, lease, 1000, 3, 'foreign',
+			'{0,3,100,400,300,100,50,30,20}', '{0,0,0,0,3,100,500,300,100}'
 		from generate_series(1, 1440) n, unnest('{default,mail,media}'::text[]) name, generate_series(1, 10) lease`,
 		`'{"user":1000000,"email":"ada.lovelace@example.com","subject":"Your order has shipped and will arrive on Thursday"}'`,
 		t.count(20_000), t.count(5*million), t.count(4*usual), t.count(usual)))

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/operator"
@@ -15,9 +16,9 @@ type action struct {
 }
 
 var actions = []action{
-	{operator.Retry, "A retried job is ready at once. It keeps its errors, and gets one more attempt if it had none left."},
-	{operator.Cancel, "A cancelled job does not run again, and a running one is told to stop. It can be retried for as long as it is kept."},
-	{operator.Delete, "A deleted job is gone for good, with its payload and its errors. This cannot be undone."},
+	{operator.Retry, "The job is ready at once. It keeps its errors, and gets one more attempt if it had none left."},
+	{operator.Cancel, "A cancelled job does not run again, and a running one is told to stop. Jobs that need it to complete are cancelled too. It can be retried for as long as it is kept."},
+	{operator.Delete, "A deleted job is gone for good, with its payload and its errors. If it has not completed, jobs that need it to are cancelled. This cannot be undone."},
 }
 
 func actionNamed(name string) (action, error) {
@@ -32,6 +33,20 @@ func actionsFor(state queue.State) []action {
 	return slices.DeleteFunc(slices.Clone(actions), func(a action) bool {
 		return a.Spares(state) || a.Name == "retry" && state == queue.StateReady
 	})
+}
+
+// Label is what the action is called for jobs in a state. A job that has not ended is not run again, but early.
+func (a action) Label(state queue.State) string {
+	if a.Name == "retry" && state == queue.StateScheduled {
+		return "Run now"
+	}
+	return capitalize(a.Name)
+}
+
+// question asks whether to apply the action to what, which is in this state.
+func (a action) question(what string, state queue.State) string {
+	verb, rest, _ := strings.Cut(a.Label(state), " ")
+	return strings.TrimSpace(verb+" "+what+" "+rest) + "?"
 }
 
 // filter narrows a selection to the jobs that the action would change.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,6 +26,27 @@ import (
 )
 
 var screenshots = flag.String("screenshots", "", "save a picture of each page in this `directory`")
+
+var (
+	// The tests share one browser, which the first of them starts.
+	browser      context.Context
+	startBrowser = sync.OnceValue(func() error { return chromedp.Do(browser) })
+	// oneTab makes them take turns, since a page in a hidden tab does not update itself.
+	oneTab sync.Mutex
+)
+
+func TestMain(m *testing.M) {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-sync", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	ctx, cancel := chromedp.NewExecAllocator(context.Background(), options...)
+	defer cancel()
+	browser, cancel = chromedp.NewContext(ctx)
+	defer cancel()
+	m.Run()
+}
 
 // tab is Chromium with a site open under a prefix.
 type tab struct {
@@ -48,18 +70,14 @@ func openTab(s *site) *tab {
 	s.Cleanup(server.Close)
 	b.url = server.URL + "/admin/queue"
 
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU,
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true),
-		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-sync", true),
-		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		chromedp.Flag("no-sandbox", os.Geteuid() == 0))
-	ctx, cancel := context.WithTimeout(context.Background(), 5*patience)
+	oneTab.Lock()
+	s.Cleanup(oneTab.Unlock)
+	require.NoError(s, startBrowser(), "these tests need Chromium on PATH")
+	ctx, cancel := chromedp.NewContext(browser)
 	s.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	require.NoError(s, chromedp.Do(ctx, chromedp.EmulateViewport(1360, 800)))
+	b.ctx, cancel = context.WithTimeout(ctx, 5*patience)
 	s.Cleanup(cancel)
-	b.ctx, cancel = chromedp.NewContext(ctx)
-	s.Cleanup(cancel)
-	require.NoError(s, chromedp.Do(b.ctx, chromedp.EmulateViewport(1360, 800)), "these tests need Chromium on PATH")
 	return b
 }
 
@@ -115,7 +133,15 @@ const (
 	dark       = "rgb(13, 15, 20)"
 )
 
-// draw opens each page light, dark and on a phone.
+func (b *tab) photograph(name string) {
+	if *screenshots != "" {
+		picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
+		require.NoError(b, err)
+		require.NoError(b, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture, 0o644))
+	}
+}
+
+// draw opens each page light and dark, wide and on a phone.
 func (b *tab) draw(pages map[string]string) {
 	var complaint atomic.Value
 	messages := chromedp.Console(b.ctx)
@@ -130,7 +156,7 @@ func (b *tab) draw(pages map[string]string) {
 	for _, look := range []struct {
 		name, scheme, background string
 		width                    int64
-	}{{"light", "light", light, 1360}, {"dark", "dark", dark, 1360}, {"phone", "light", light, 375}} {
+	}{{"light", "light", light, 1360}, {"dark", "dark", dark, 1360}, {"phone", "light", light, 375}, {"phone-dark", "dark", dark, 390}} {
 		b.prefer(look.scheme)
 		b.do(chromedp.EmulateViewport(look.width, 700))
 		for name, query := range pages {
@@ -139,11 +165,7 @@ func (b *tab) draw(pages map[string]string) {
 			assert.Equal(b, look.background, b.eval(background), name)
 			assert.Equal(b, "false", b.eval(`[document.documentElement, ...document.querySelectorAll(".scroll")].some(e => e.scrollWidth > e.clientWidth)`),
 				"%s scrolls sideways", name)
-			if *screenshots != "" {
-				picture, err := chromedp.Run(b.ctx, chromedp.FullScreenshot(100))
-				require.NoError(b, err)
-				require.NoError(b, os.WriteFile(filepath.Join(*screenshots, name+".png"), picture, 0o644))
-			}
+			b.photograph(name)
 		}
 	}
 	assert.Nil(b, complaint.Load(), "the console reports script errors and breaches of the security policy")
@@ -155,12 +177,21 @@ func TestBrowserDrawsEmptyPages(t *testing.T) {
 
 func TestBrowserDrawsEveryPage(t *testing.T) {
 	s := newSite(t)
+	b := openTab(s)
 	failed, waiting := s.stage()
-	openTab(s).draw(map[string]string{
+	summary, suspended := s.stageWorkflows()
+	b.draw(map[string]string{
 		"overview": "", "jobs": "?page=jobs&state=failed", "failures": "?page=failures", "pools": "?page=pools", "schedules": "?page=schedules",
 		"failed": fmt.Sprint("?page=job&id=", failed), "waiting": fmt.Sprint("?page=job&id=", waiting),
-		"confirm": "?page=confirm&action=delete&state=failed&kind=email",
+		"confirm": "?page=confirm&action=delete&state=failed&kind=email", "limits": "?page=limits&queue=webhooks",
+		"fan-in": fmt.Sprint("?page=job&id=", summary), "steps": fmt.Sprint("?page=job&id=", suspended),
+		"search": "?page=jobs&q=412", "subscriptions": "?page=subscriptions",
 	})
+
+	b.do(chromedp.EmulateViewport(800, 700))
+	b.open("")
+	b.photograph("overview-tablet")
+	assert.Equal(t, "true", b.eval(`document.querySelector(".switch").getBoundingClientRect().right <= innerWidth`), "Pause is on the screen")
 }
 
 func TestBrowserIsSteeredByKeyboardAlone(t *testing.T) {
@@ -189,6 +220,8 @@ func TestBrowserIsSteeredByKeyboardAlone(t *testing.T) {
 	b.press("/")
 	assert.Equal(t, "find", b.eval("document.activeElement.id"))
 	b.press(fmt.Sprint(kb.Backspace, id, kb.Enter)) // unlike a keyboard, chromedp types a key whose press was cancelled
+	b.await(`document.activeElement.innerText == "Open job 1"`)
+	b.press(kb.Enter)
 	b.awaitText("Why it is waiting")
 }
 
@@ -199,7 +232,7 @@ func TestBrowserUpdatesLiveAndKeepsTheFocus(t *testing.T) {
 	b.insert(email{}, queue.OnQueue("mail"))
 	b.awaitText("1 job is ready")
 	b.awaitText("Pause") // the counts are a read of their own
-	b.tabTo("Pause")
+	b.tabTo("Pause…")
 
 	b.insert(email{}, queue.OnQueue("billing")) // a row above the one in focus
 	b.await(`document.querySelectorAll("tbody tr").length == 2`)
@@ -210,6 +243,8 @@ func TestBrowserUpdatesLiveAndKeepsTheFocus(t *testing.T) {
 	b.down.Store(false)
 	b.await(`document.querySelector("#live").innerText == "Live"`)
 	b.press(kb.Enter)
+	b.awaitText("Pause queue “mail”?")
+	b.agree()
 	b.awaitText(`Queue "mail" is paused.`)
 	b.do(chromedp.Click("#live"))
 	b.awaitText("Updates stopped")

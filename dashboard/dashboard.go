@@ -27,7 +27,7 @@ const (
 	Deny        Access = iota // nothing: the answer is 403
 	AskPassword               // nothing, but a browser asks for a password, for [http.Request.BasicAuth]
 	View                      // see every page, payloads included
-	Steer                     // also retry, cancel, delete, pause and resume
+	Steer                     // also change jobs, queues and limits, and run schedules
 )
 
 // Config configures a dashboard. Only Authorize is required.

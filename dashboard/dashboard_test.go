@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"html"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptest"
 	"net/url"
 	"regexp"
@@ -54,7 +55,8 @@ func TestReadOnlyOffersAndAllowsNoChange(t *testing.T) {
 			assert.Contains(t, viewer.get(query).text(), "Read-only")
 		}
 		assert.Equal(t, http.StatusForbidden, viewer.send(http.MethodGet, "?page=confirm&action=delete&id=1").Code)
-		for _, query := range []string{"?action=delete&id=1", "?action=pause&queue=default", "?action=retry&state=failed&until=2999-01-01T00:00:00Z"} {
+		assert.Equal(t, http.StatusForbidden, viewer.send(http.MethodGet, "?page=limits&queue=default").Code)
+		for _, query := range []string{"?action=delete&id=1", "?action=pause&queue=default", "?action=limit&queue=default", "?action=run&schedule=a", "?action=retry&state=failed&asked=2999-01-01T00:00:00Z"} {
 			assert.Equal(t, http.StatusForbidden, viewer.send(http.MethodPost, query).Code)
 		}
 	}
@@ -78,7 +80,7 @@ func TestStoredTextIsShownAsText(t *testing.T) {
 	s := newSite(t)
 	payload, err := json.Marshal(hostile)
 	require.NoError(t, err)
-	s.insert(email{To: hostile, Fail: hostile}, queue.OnQueue(hostile), queue.Group(hostile))
+	s.insert(email{To: hostile, Fail: hostile}, queue.OnQueue(hostile), queue.Group(hostile), queue.Tag(hostile))
 	s.insert(queue.Raw(hostile, payload), queue.OnQueue(hostile))
 	s.work()
 	s.exec(`update queue.job set payload = to_json($1::text), metadata = jsonb_build_object($1::text, $1::text)`, hostile)
@@ -94,7 +96,7 @@ func TestStoredTextIsShownAsText(t *testing.T) {
 	for _, query := range []string{
 		"", "?queue=" + escaped, "?page=jobs", "?page=jobs&kind=" + escaped, "?page=job&id=1", "?page=job&id=2", "?page=failures",
 		"?page=pools", "?page=schedules", "?page=confirm&action=delete&id=2", "?page=confirm&action=delete&group=" + escaped,
-		fmt.Sprint("?page=job&id=", done),
+		fmt.Sprint("?page=job&id=", done), "?page=jobs&q=" + escaped, "?page=limits&queue=" + escaped,
 	} {
 		p := s.get(query)
 		assert.Contains(t, p.text(), hostile, query)
@@ -124,6 +126,7 @@ func TestAnyPrefixWorks(t *testing.T) {
 	mux.Handle("/bare", http.StripPrefix("/bare", s.handler))
 	server := httptest.NewServer(mux)
 	defer server.Close()
+	server.Client().Jar, _ = cookiejar.New(nil) // which never fails
 
 	for _, prefix := range []string{"/", "/admin/jobs", "/ops/", "/a/b/", "/bare"} {
 		base, err := url.Parse(server.URL + prefix)
@@ -140,15 +143,12 @@ func TestAnyPrefixWorks(t *testing.T) {
 			assert.Equal(t, prefix, response.Request.URL.Path)
 			return bodyOf(t, response)
 		}
-		links := regexp.MustCompile(`(href|src|action)="([^"]*)"`).FindAllStringSubmatch(string(open(http.MethodGet, "")), -1)
+		links := regexp.MustCompile(`(href|src)="([^"]*)"`).FindAllStringSubmatch(string(open(http.MethodGet, "")), -1)
 		require.Greater(t, len(links), 10)
 		for _, link := range links {
-			if link[1] == "action" {
-				assert.Contains(t, open(http.MethodPost, link[2]).text(), "d the queue.")
-			} else {
-				open(http.MethodGet, link[2])
-			}
+			open(http.MethodGet, link[2])
 		}
+		assert.Contains(t, open(http.MethodPost, "?action=pause&queue=default").text(), "You paused queue")
 	}
 }
 
@@ -156,7 +156,7 @@ func TestBadRequestsAreExplained(t *testing.T) {
 	s := newSite(t)
 	done := s.insert(email{})
 	s.work()
-	const until = "&until=2999-01-01T00:00:00Z"
+	const asked = "&asked=2999-01-01T00:00:00Z"
 	for _, c := range []struct {
 		method, query string
 		status        int
@@ -170,16 +170,18 @@ func TestBadRequestsAreExplained(t *testing.T) {
 		{"GET", "?page=jobs&state=x", 400, "not a state"},
 		{"GET", "?page=jobs&before=-1", 400, "not a job's id"},
 		{"GET", "?page=jobs&kind=%00", 400, "malformed"},
+		{"GET", "?page=jobs&q=%ff", 400, "malformed"},
+		{"GET", "?page=jobs&since=yesterday", 400, "not a time"},
 		{"GET", "?page=jobs&error=!", 400, "malformed"},
 		{"GET", "?page=confirm&action=delete", 400, "Choose a state"},
 		{"POST", "?action=explode&id=1", 400, "no such action"},
 		{"POST", "?action=pause", 400, "Name a queue"},
 		{"POST", "?action=retry&id=1", 409, "it is completed"},
-		{"POST", "?action=retry&state=completed" + until, 409, "cannot retry a completed job"},
-		{"POST", "?action=delete&id=&state=completed" + until, 400, "not a job's id"},
-		{"POST", "?action=delete" + until, 400, "Choose a state"},
+		{"POST", "?action=retry&state=completed" + asked, 409, "cannot retry a completed job"},
+		{"POST", "?action=delete&id=&state=completed" + asked, 400, "not a job's id"},
+		{"POST", "?action=delete" + asked, 400, "Choose a state"},
 		{"POST", "?action=delete&state=completed", 400, "confirmed first"},
-		{"POST", "?action=delete&state=completed&kind=%zz" + until, 400, "malformed"},
+		{"POST", "?action=delete&state=completed&kind=%zz" + asked, 400, "malformed"},
 	} {
 		w := s.send(c.method, c.query)
 		assert.Equal(t, c.status, w.Code, c.query)

@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"encoding/json"
 	"fmt"
 	"html/template"
 	"reflect"
@@ -16,19 +15,21 @@ import (
 // formats are the functions that templates call. None returns trusted HTML.
 func formats(now func() time.Time) template.FuncMap {
 	return template.FuncMap{
-		"asset":     assetLink,
-		"link":      link,
-		"number":    func(n reflect.Value) string { return operator.Number(n.Int()) }, // an int or an int64
-		"duration":  duration,
-		"clip":      clip,
-		"preview":   func(raw json.RawMessage) string { return clip(200, string(raw[:min(len(raw), 201)])) },
-		"lastError": lastError,
-		"limits":    limitLabels,
-		"title":     func(s any) string { return capitalize(fmt.Sprint(s)) },
-		"list":      func(items ...string) []string { return items },
-		"iso":       func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-		"exact":     func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
-		"relative":  func(t time.Time) string { return relative(t.Sub(now())) },
+		"asset":    assetLink,
+		"link":     link,
+		"number":   func(n reflect.Value) string { return operator.Number(n.Int()) }, // an int or an int64
+		"duration": duration,
+		"clip":     operator.Clip,
+		"percent":  operator.Percent,
+		"progress": operator.Progress,
+		"wait":     operator.DescribeWait,
+		"lower":    strings.ToLower,
+		"limits":   limitLabels,
+		"title":    func(s any) string { return capitalize(fmt.Sprint(s)) },
+		"list":     func(items ...string) []string { return items },
+		"iso":      func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+		"exact":    func(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") },
+		"relative": func(t time.Time) string { return relative(t.Sub(now())) },
 	}
 }
 
@@ -68,6 +69,9 @@ func duration(d time.Duration) string {
 		size time.Duration
 		name string
 	}{{24 * time.Hour, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}}
+	if d >= time.Second && d < 10*time.Second { // where a tenth matters
+		return fmt.Sprint(d.Truncate(100*time.Millisecond).Seconds(), "s")
+	}
 	for i, u := range units {
 		if d < u.size {
 			continue
@@ -82,21 +86,13 @@ func duration(d time.Duration) string {
 }
 
 func relative(d time.Duration) string {
-	switch {
-	case d.Abs() < time.Second:
+	switch d = d.Truncate(time.Second); {
+	case d == 0:
 		return "now"
 	case d > 0:
 		return "in " + duration(d)
 	}
 	return duration(d.Abs()) + " ago"
-}
-
-// clip cuts text to at most n bytes, between characters.
-func clip(n int, text string) string {
-	if len(text) <= n {
-		return text
-	}
-	return strings.ToValidUTF8(text[:n], "") + "…"
 }
 
 func limitLabels(l queue.Limits) (labels []string) {

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 	"github.com/queue/queue/queuetest"
 )
 
@@ -77,7 +77,7 @@ func TestLargeTablesSayWhatWasNotRead(t *testing.T) {
 	require.NoError(t, err)
 	get := func(query string) string {
 		w := httptest.NewRecorder()
-		require.NoError(t, d.serve(w, httptest.NewRequest(http.MethodGet, "/"+query, nil), request{canSteer: true}))
+		require.NoError(t, d.serve(w, httptest.NewRequest(http.MethodGet, "/"+query, nil), &request{canSteer: true}))
 		return w.Body.String()
 	}
 
@@ -99,8 +99,8 @@ func TestFormats(t *testing.T) {
 		"1h":        duration(time.Hour + time.Second),
 		"in 1m 30s": relative(90 * time.Second),
 		"2d ago":    relative(-48 * time.Hour),
-		"é…":        clip(3, "éé"),
-		"":          notice(url.Values{"done": {"call this number"}}),
+		"é…":        operator.Clip(3, "éé"),
+		"1.5s":      duration(1599 * time.Millisecond),
 	} {
 		assert.Equal(t, want, got)
 	}

@@ -1,51 +1,49 @@
 package dashboard
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/operator"
 )
 
-// shownBytes is the most of one JSON value that a page shows.
-const shownBytes = 64 << 10
+const (
+	shownBytes = 64 << 10 // of one JSON value
+	shownSteps = 100
+)
 
 type jobData struct {
 	*queue.Info
-	Reasons   []queue.Finding
-	Actions   []action
-	Documents []document
-	Failures  []queue.AttemptError // newest first
+	Reasons      []queue.Finding
+	Actions      []action
+	Workflow     operator.Workflow
+	EarlierSteps int // than those shown
+	Documents    []document
+	Failures     []queue.AttemptError // newest first
 }
 
 // document is one of a job's JSON values.
 type document struct {
 	Name string
+	Text string // laid out for reading
+	Cut  bool   // whether Text leaves something out
 	raw  json.RawMessage
 }
 
-func documentsOf(job *queue.Info) []document {
-	all := []document{{"payload", job.RawPayload}, {"progress", job.Progress}, {"result", job.Result}}
-	return slices.DeleteFunc(all, func(d document) bool { return len(d.raw) == 0 })
-}
-
-// Cut reports whether Text is only the beginning.
-func (d document) Cut() bool { return len(d.raw) > shownBytes }
-
-// Text indents the value without decoding it, so that numbers and the order of keys stay as stored.
-func (d document) Text() string {
-	var out bytes.Buffer
-	// Indenting grows with the square of the depth.
-	deep := bytes.Count(d.raw, []byte("["))+bytes.Count(d.raw, []byte("{")) > 2000
-	if d.Cut() || deep || json.Indent(&out, d.raw, "", "  ") != nil {
-		return clip(shownBytes, string(d.raw))
+func documentsOf(job *queue.Info) (all []document) {
+	for _, doc := range []document{{Name: "payload", raw: job.RawPayload}, {Name: "progress", raw: job.Progress}, {Name: "result", raw: job.Result}} {
+		if len(doc.raw) > 0 {
+			doc.Text, doc.Cut = operator.Indent(doc.raw, shownBytes)
+			all = append(all, doc)
+		}
 	}
-	return out.String()
+	return all
 }
 
 func (d *dashboard) getJob(ctx context.Context, req request) (*queue.Info, error) {
@@ -71,9 +69,17 @@ func (d *dashboard) job(ctx context.Context, req request) (view, error) {
 	if slices.ContainsFunc(data.Reasons, func(f queue.Finding) bool { return f.Code == "expired" }) {
 		data.Actions = actions // a retry lifts the expiry
 	}
-	// Each refresh reads the whole job again, which is too much to do for a large one.
-	live := !job.State.Finished() && !slices.ContainsFunc(data.Documents, document.Cut)
-	return view{Heading: fmt.Sprint("Job ", job.ID), Section: "jobs", Live: live, Data: data}, nil
+	if data.Workflow, err = operator.WorkflowOf(ctx, d.db, job); err != nil {
+		return view{}, err
+	}
+	data.EarlierSteps = max(len(data.Workflow.Steps)-shownSteps, 0)
+	// Each refresh reads it all again, so the page of a large job or workflow is refreshed less often.
+	// So is that of a job that has ended, which changes only if someone retries or deletes it.
+	refresh := min(max(20*time.Since(req.began), live), mostRest)
+	if job.State.Finished() {
+		refresh = min(3*refresh, mostRest)
+	}
+	return view{Heading: fmt.Sprint("Job ", job.ID), Section: "jobs", Refresh: refresh, Data: data}, nil
 }
 
 func (d *dashboard) download(ctx context.Context, w http.ResponseWriter, req request) error {

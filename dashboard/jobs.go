@@ -1,8 +1,11 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/operator"
@@ -18,31 +21,66 @@ type jobsData struct {
 	selection
 	Tabs    []stateCount
 	Counted bool // whether the tabs' counts describe the selection
+	Matches matches
 	Queues  []queue.QueueStats
-	Jobs    []*queue.Info
+	WithID  *queue.Info // the job whose id was searched for
+	Jobs    []jobRow
 	Actions []action
 	Later   bool // than the first page
 	Next    int64
-	Short   bool // the search stopped before the page was full
+	Reached time.Time // when the job Next was inserted
+	Short   bool      // the search stopped before the page was full
 }
 
-func (d *dashboard) jobs(ctx context.Context, req request) (view, error) {
-	s, err := parseSelection(req.query)
+type jobRow struct {
+	*queue.Info
+	Payload, LastError operator.Excerpt
+}
+
+func (d *dashboard) jobs(ctx context.Context, req request) (_ view, err error) {
+	data := jobsData{Later: req.query.Has("before")}
+	if req.query.Has("q") {
+		data.selection, data.WithID, err = d.search(ctx, req.query.Get("q"))
+	} else {
+		data.selection, err = parseSelection(req.query)
+	}
+	if err == nil && data.Later {
+		data.Next, err = parseID(req.query.Get("before"))
+	}
 	if err != nil {
 		return view{}, err
 	}
-	data := jobsData{selection: s, Counted: !s.beyondStats(), Later: req.query.Has("before")}
-	if data.Later {
-		if data.Next, err = parseID(req.query.Get("before")); err != nil {
-			return view{}, err
-		}
+	s := data.selection
+	data.Counted = !s.beyondStats()
+
+	// These run side by side, so that each has the whole of its time.
+	var g errgroup.Group
+	g.Go(func() (err error) { data.Queues, _, err = d.reads.stats.get(ctx); return err })
+	g.Go(func() error { return d.listJobs(ctx, req, &data) })
+	if !data.Counted {
+		g.Go(func() (err error) { data.Matches, err = d.count(ctx, req, s, s.filter()); return err })
 	}
-	if data.Queues, _, err = d.reads.stats.get(ctx); err != nil {
+	if err := g.Wait(); err != nil {
 		return view{}, err
 	}
 	data.Tabs = countStates(data.Queues, s.Queue, columns...)
+	for _, tab := range data.Tabs {
+		if data.Counted && (s.State == "" || s.State == tab.State) {
+			data.Matches.add(tab.Count)
+		}
+	}
+	if !data.Later && data.Next == 0 { // the page has them all
+		data.Matches = matches{amount: amount{N: int64(len(data.Jobs))}}
+	}
+	if len(data.Jobs) > 0 {
+		data.Actions = actionsFor(s.State)
+	}
+	return view{Heading: "Jobs", Section: "jobs", Data: data}, nil
+}
 
-	listing, err := operator.FillPage(ctx, d.db, s.filter(), queue.Page{Before: data.Next, Limit: pageSize}, func(found []*queue.Info) bool {
+// listJobs fills in the page of jobs that starts at data.Next.
+func (d *dashboard) listJobs(ctx context.Context, req request, data *jobsData) error {
+	listing, err := operator.FillPage(ctx, d.db, data.filter(), queue.Page{Before: data.Next, Limit: pageSize}, func(found []*queue.Info) bool {
 		// A page that a listing cut short for its bytes must not grow by another such listing.
 		bytes := 0
 		for _, job := range found {
@@ -50,13 +88,11 @@ func (d *dashboard) jobs(ctx context.Context, req request) (view, error) {
 		}
 		return bytes > 1<<20 || time.Since(req.began) > searchTime
 	})
-	if err != nil {
-		return view{}, err
+	matcher := operator.NewMatcher(data.Text)
+	for _, job := range listing.Jobs {
+		failure := cmp.Or(matcher.InErrors(job), matcher.Excerpt(lastError(job)))
+		data.Jobs = append(data.Jobs, jobRow{job, matcher.Excerpt(string(job.RawPayload)), failure})
 	}
-	data.Jobs, data.Next = listing.Jobs, listing.Next
-	data.Short = data.Next != 0 && len(data.Jobs) < pageSize
-	if !s.IsEmpty() && len(data.Jobs) > 0 {
-		data.Actions = actionsFor(s.State)
-	}
-	return view{Heading: "Jobs", Section: "jobs", Data: data}, nil
+	data.Next, data.Reached, data.Short = listing.Next, listing.Reached, listing.Next != 0 && len(listing.Jobs) < pageSize
+	return err
 }

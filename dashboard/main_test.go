@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"regexp"
 	"strings"
 	"testing"
@@ -118,9 +119,9 @@ func (s *site) send(method, query string, headers ...string) *httptest.ResponseR
 	return w
 }
 
-func (s *site) get(query string) page {
+func (s *site) get(query string, headers ...string) page {
 	s.Helper()
-	w := s.send(http.MethodGet, query)
+	w := s.send(http.MethodGet, query, headers...)
 	require.Equal(s, http.StatusOK, w.Code, page(w.Body.String()).text())
 	return page(w.Body.String())
 }
@@ -133,14 +134,26 @@ func (s *site) follow(p page, text string) page {
 	return s.get(html.UnescapeString(match[1]))
 }
 
-// submit posts the page's first form, and follows the redirect.
-func (s *site) submit(p page) page {
+// post sends the page's first form, with these fields.
+func (s *site) post(p page, fields url.Values) *httptest.ResponseRecorder {
 	s.Helper()
 	match := regexp.MustCompile(`method="post" action="([^"]*)"`).FindStringSubmatch(string(p))
 	require.NotNil(s, match, "no form in %s", p.text())
-	w := s.send(http.MethodPost, html.UnescapeString(match[1]), "Sec-Fetch-Site", "same-origin")
+	r := httptest.NewRequestWithContext(s.Context(), http.MethodPost, "/"+html.UnescapeString(match[1]), strings.NewReader(fields.Encode()))
+	r.Header.Set("Sec-Fetch-Site", "same-origin")
+	r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	w := httptest.NewRecorder()
+	s.handler.ServeHTTP(w, r)
+	return w
+}
+
+// submit posts the page's first form, and follows the redirect with the cookie that came with it.
+func (s *site) submit(p page) page {
+	s.Helper()
+	w := s.post(p, nil)
 	require.Equal(s, http.StatusSeeOther, w.Code, page(w.Body.String()).text())
-	return s.get(w.Header().Get("Location"))
+	cookie, _, _ := strings.Cut(w.Header().Get("Set-Cookie"), ";")
+	return s.get(w.Header().Get("Location"), "Cookie", cookie)
 }
 
 type page string

@@ -13,6 +13,7 @@ import (
 type overviewData struct {
 	Findings   []queue.Finding
 	More       []queue.Finding // folded away
+	MoreUrgent int             // how many of those are urgent
 	Tiles      []stateCount
 	OldestWait time.Duration
 	Queues     []queueRow
@@ -22,6 +23,7 @@ type overviewData struct {
 	Span       span
 	Charted    string // the queue that the charts show, or "" for all
 	Charts     []chart
+	Timings    []timingTable
 }
 
 type stateCount struct {
@@ -61,17 +63,24 @@ func (d *dashboard) overview(ctx context.Context, req request) (view, error) {
 	var (
 		stats   []queue.QueueStats
 		periods []queue.Period
-		ages    [3]time.Duration
+		timings []queue.Timing
+		ages    [4]time.Duration
 		g       errgroup.Group
 	)
 	g.Go(func() (err error) { stats, ages[0], err = d.reads.stats.get(ctx); return err })
 	g.Go(func() (err error) { data.Findings, ages[1], err = d.reads.findings.get(ctx); return err })
 	g.Go(func() (err error) { periods, ages[2], err = d.reads.throughput[data.Span.Name].get(ctx); return err })
+	g.Go(func() (err error) { timings, ages[3], err = d.reads.timings[data.Span.Name].get(ctx); return err })
 	if err := g.Wait(); err != nil {
 		return view{}, err
 	}
 	if len(data.Findings) > 4 {
 		data.Findings, data.More = data.Findings[:3], data.Findings[3:]
+	}
+	for _, f := range data.More {
+		if f.Urgent {
+			data.MoreUrgent++
+		}
 	}
 
 	byQueue := map[string][]queue.Period{"": periods}
@@ -83,6 +92,7 @@ func (d *dashboard) overview(ctx context.Context, req request) (view, error) {
 		completed.chart("Completed", "completed", "No job completed in this time."),
 		errored.chart("Failed attempts", "failed", "No attempt failed in this time."),
 	}
+	data.Timings = timingTables(timings, data.Charted)
 	data.Tiles = countStates(stats, "", columns[:6]...)
 	for i, q := range stats {
 		completed, errored := seriesOf(byQueue[q.Name], data.Span, req.now)
@@ -95,5 +105,5 @@ func (d *dashboard) overview(ctx context.Context, req request) (view, error) {
 		data.OldestWait = max(data.OldestWait, q.OldestWait)
 		data.Estimated = data.Estimated || len(q.Estimated) > 0
 	}
-	return view{Heading: "Overview", Section: "overview", Live: true, Age: slices.Max(ages[:]), Data: data}, nil
+	return view{Heading: "Overview", Section: "overview", Refresh: live, Age: slices.Max(ages[:]), Data: data}, nil
 }

@@ -17,12 +17,13 @@ import (
 func TestEmptyPagesSayWhatComesNext(t *testing.T) {
 	s := newSite(t)
 	for query, want := range map[string]string{
-		"":                  "queue.Insert",
-		"?page=jobs":        "No jobs yet",
-		"?page=jobs&kind=x": "No jobs match",
-		"?page=failures":    "No failures",
-		"?page=pools":       "No pool is running",
-		"?page=schedules":   "Config.Schedules",
+		"":                    "queue.Insert",
+		"?page=jobs":          "No jobs yet",
+		"?page=jobs&kind=x":   "No jobs match",
+		"?page=failures":      "No failures",
+		"?page=pools":         "No pool is running",
+		"?page=subscriptions": "No subscriptions",
+		"?page=schedules":     "Config.Schedules",
 	} {
 		assert.Contains(t, s.get(query).text(), want)
 	}
@@ -41,8 +42,8 @@ func TestOverview(t *testing.T) {
 	s = s.with(allow(dashboard.Steer))
 	p := s.get("")
 	assert.Contains(t, p.text(), `No live pool works queue "default", and 1 job is ready. Start a pool`)
-	assert.Contains(t, p.text(), "default 4 at once · 5 per 1m per group 1 0 0 0 0 1 1 0 2d 1h 0 Pause")
-	assert.NotContains(t, p.text(), "estimate")
+	assert.Contains(t, p.text(), "default 4 at once · 5 per 1m per group 1 0 0 0 0 1 1 0 2d 1h 0 Limits… Pause…")
+	assert.NotRegexp(t, "~|an estimate", p.text())
 	assert.Contains(t, p, "Completed: 2 in the last 1 hour")
 	assert.Contains(t, p, "Failed attempts: 1 in the last 1 hour")
 	assert.Contains(t, s.get("?span=24h&queue=other"), "Completed: 1 in the last 24 hours")
@@ -85,7 +86,8 @@ func TestJobPage(t *testing.T) {
 
 	large := open(s.insert(email{To: strings.Repeat("é", 1<<20)}))
 	assert.Less(t, len(large), 100<<10)
-	assert.NotContains(t, large, "data-live")
+	assert.Contains(t, large, "data-refresh")
+	assert.Contains(t, large, "(2,097,152 bytes),\n  &#34;Fail&#34;: ", "it is indented, and the field after the long one shows")
 	assert.Greater(t, len(s.follow(large, "Download")), 2<<20)
 }
 
@@ -95,4 +97,23 @@ func TestPoolsAndSchedules(t *testing.T) {
 	s.runPool(registry(), queue.Config{Queues: map[string]int{"default": 3, "mail": 4}})
 	assert.Contains(t, s.get("?page=pools").text(), "0 / 7 default × 3 mail × 4 email")
 	assert.Regexp(t, `digest Set at run time 0 0 29 2 \* UTC email default – in .* \d{4}-02-29 00:00:00 UTC`, s.get("?page=schedules").text())
+}
+
+func TestTimingsAreShownByQueueAndKind(t *testing.T) {
+	s := newSite(t)
+	for range 3 {
+		s.insert(email{}, queue.OnQueue("mail"), queue.RunAt(time.Now().Add(-90*time.Second)))
+	}
+	s.insert(email{Fail: "no"})
+	s.work()
+	assert.Regexp(t, `Waiting and running times .* default 1 .* 100% mail 3 [1-4]m .* 0% Kind .* email 4 .* 25%`, s.get("").text())
+	assert.Regexp(t, `in the last 6 hours, in mail .* mail 3 .* Kind .* email 3 `, s.get("?queue=mail&span=6h").text())
+}
+
+func TestFoldedFindingsSayThatTheyAreUrgent(t *testing.T) {
+	s := newSite(t)
+	for i := range 5 {
+		s.insert(email{}, queue.OnQueue(fmt.Sprint("q", i)))
+	}
+	assert.Contains(t, s.get("").text(), "2 more findings 2 urgent")
 }

@@ -11,31 +11,38 @@ import (
 const (
 	// A shared read is kept for restFactor times as long as it took, so however many
 	// people watch, it uses about 1% of one connection's time.
-	restFactor  = 100
-	leastRest   = time.Second
-	mostRest    = 30 * time.Second
-	readTimeout = 15 * time.Second
+	restFactor = 100
+	leastRest  = time.Second
+	mostRest   = 30 * time.Second
 )
 
 // reads are those that cost enough to share between viewers and refreshes.
 type reads struct {
-	changes    atomic.Int64 // made through this dashboard; each outdates every read
-	stats      *shared[[]queue.QueueStats]
-	findings   *shared[[]queue.Finding]
-	failures   *shared[[]queue.FailureGroup]
-	pools      *shared[[]queue.PoolInfo]
-	schedules  *shared[[]queue.ScheduleInfo]
-	throughput map[string]*shared[[]queue.Period] // by the name of a span
+	changes       atomic.Int64 // made through this dashboard; each outdates every read
+	stats         *shared[[]queue.QueueStats]
+	findings      *shared[[]queue.Finding]
+	failures      *shared[[]queue.FailureGroup]
+	pools         *shared[[]queue.PoolInfo]
+	schedules     *shared[[]queue.ScheduleInfo]
+	sqlWorkers    *shared[[]queue.SQLWorkerInfo]
+	subscriptions *shared[[]queue.SubscriptionInfo]
+	throughput    map[string]*shared[[]queue.Period] // by the name of a span
+	timings       map[string]*shared[[]queue.Timing] // likewise
 }
 
 func newReads(db queue.DB) *reads {
-	r := &reads{throughput: map[string]*shared[[]queue.Period]{}}
+	r := &reads{throughput: map[string]*shared[[]queue.Period]{}, timings: map[string]*shared[[]queue.Timing]{}}
 	r.stats = share(db, &r.changes, queue.Stats)
 	r.findings = share(db, &r.changes, queue.Diagnose)
 	r.failures = share(db, &r.changes, queue.Failures)
 	r.pools = share(db, &r.changes, queue.Pools)
 	r.schedules = share(db, &r.changes, queue.Schedules)
+	r.sqlWorkers = share(db, &r.changes, queue.SQLWorkers)
+	r.subscriptions = share(db, &r.changes, queue.Subscriptions)
 	for _, s := range spans {
+		r.timings[s.Name] = share(db, &r.changes, func(ctx context.Context, db queue.DB) ([]queue.Timing, error) {
+			return queue.Timings(ctx, db, s.length)
+		})
 		r.throughput[s.Name] = share(db, &r.changes, func(ctx context.Context, db queue.DB) ([]queue.Period, error) {
 			return queue.Throughput(ctx, db, s.length, s.step)
 		})

@@ -35,9 +35,9 @@ func (s *site) stage() (failed, waiting int64) {
 	for i := range 240 {
 		job := email{To: fmt.Sprintf("customer%d@example.com", 4100+i)}
 		if i%20 == 0 {
-			job.Fail = "smtp: 550 5.1.1 mailbox unavailable"
+			job.Fail = fmt.Sprintf("smtp: mailbox %s unavailable", job.To)
 		}
-		s.insert(job, queue.OnQueue("mail"))
+		s.insert(job, queue.OnQueue("mail"), queue.Tag(fmt.Sprint("customer:", 4100+i)))
 		s.insert(job, queue.Delay(time.Duration(1+i)*time.Hour))
 	}
 	for i := range 45 {
@@ -49,6 +49,7 @@ func (s *site) stage() (failed, waiting int64) {
 	failed = s.insert(email{To: "ada@example.com", Fail: "panic"}, queue.MaxAttempts(2), queue.OnQueue("mail"))
 
 	reg := registry()
+	queue.Register(reg, fulfil)
 	queue.Register(reg, func(ctx context.Context, _ *queue.Job[transcode]) error { <-ctx.Done(); return ctx.Err() })
 	queue.Register(reg, func(_ context.Context, job *queue.Job[webhook]) error {
 		switch {
@@ -66,11 +67,14 @@ func (s *site) stage() (failed, waiting int64) {
 		return err == nil && n == 38 && s.state(failed) == queue.StateFailed
 	}, patience, 50*time.Millisecond)
 
-	s.exec(`insert into queue.tally
-		select date_trunc('minute', now()) - n * interval '1 minute', name, 0,
+	s.exec(`insert into queue.tally (minute, queue, writer, kind, waited, ran, completed, errored)
+		select date_trunc('minute', now()) - n * interval '1 minute', name, 0, kind,
+		       array_fill(0, array[waited]) || array[size / 2, size / 3, size / 6], array_fill(0, array[ran]) || array[size / 4, size / 2, size / 4],
 		       size * (1 + 0.3 * sin(n / 7.0 + size) + 0.15 * random()),
 		       size * random() * 0.006 + case when name = 'webhooks' then 70 * exp(-least((n - 19) ^ 2 / 22, 50)) else 0 end
-		from generate_series(0, 65) n, (values ('default', 420), ('mail', 900), ('media', 35), ('webhooks', 610)) q(name, size)`)
+		from generate_series(0, 65) n, (values
+			('default', 'order', 420, 3, 5), ('mail', 'email', 900, 4, 8), ('media', 'transcode_video', 35, 16, 13), ('webhooks', 'deliver_webhook', 610, 6, 7)
+		) q(name, kind, size, waited, ran)`)
 	if *screenshots != "" { // a history to go with those charts, which no assertion needs
 		s.exec(`with j as (
 				insert into queue.job (created_at, max_attempts, priority, queue, kind, payload)
@@ -80,4 +84,24 @@ func (s *site) stage() (failed, waiting int64) {
 	}
 	s.exec(`update queue.lease set process = case when queues ? 'media' then 'media-7c9d4:1' else 'worker-5f8b2:1' end`)
 	return failed, waiting
+}
+
+// stageWorkflows adds to the scene, and returns the ids of a job that waits for many and of one that waits for a signal.
+func (s *site) stageWorkflows() (summary, suspended int64) {
+	ctx := s.Context()
+	rows, err := queue.InsertMany(ctx, s.db, make([]email, 198), queue.OnQueue("mail"))
+	require.NoError(s, err)
+	ids := append(queue.IDs(rows), s.insert(email{Fail: "template not found"}), s.insert(email{}, queue.Delay(time.Hour)))
+	summary = s.insert(order{80}, queue.AfterEnd(ids...), queue.Tag("import:7"))
+	s.insert(email{To: "ada@example.com"}, queue.After(summary))
+	suspended = s.insert(order{81}, queue.Tag("order:81", "customer:4100"))
+
+	require.NoError(s, queue.Subscribe(ctx, s.db, "order", "fraud-check", queue.OnQueue("events")))
+	_, err = queue.Publish(ctx, s.db, order{81})
+	require.NoError(s, err)
+	s.exec(`set local application_name = 'fraud_check.py'; select queue.complete(receipt) from queue.dequeue('events')`)
+	_, err = queue.RunSchedule(ctx, s.db, "weekly-digest")
+	require.NoError(s, err)
+	require.Eventually(s, func() bool { return s.state(suspended) == queue.StateBlocked }, patience, 50*time.Millisecond)
+	return summary, suspended
 }

@@ -25,7 +25,7 @@ func (d *dashboard) failures(ctx context.Context, _ request) (view, error) {
 		data.Groups = append(data.Groups, failureRow{g, s, actionsFor(g.State)})
 		data.Partial = data.Partial || g.Partial
 	}
-	return view{Heading: "Failures", Section: "failures", Live: true, Age: age, Data: data}, err
+	return view{Heading: "Failures", Section: "failures", Refresh: live, Age: age, Data: data}, err
 }
 
 type poolRow struct {
@@ -33,8 +33,16 @@ type poolRow struct {
 	Workers int
 }
 
+type poolsData struct {
+	Pools      []poolRow
+	SQLWorkers []queue.SQLWorkerInfo
+}
+
 func (d *dashboard) pools(ctx context.Context, _ request) (view, error) {
 	pools, age, err := d.reads.pools.get(ctx)
+	if err != nil {
+		return view{}, err
+	}
 	rows := make([]poolRow, len(pools))
 	for i, p := range pools {
 		rows[i].PoolInfo = p
@@ -42,10 +50,16 @@ func (d *dashboard) pools(ctx context.Context, _ request) (view, error) {
 			rows[i].Workers += n
 		}
 	}
-	return view{Heading: "Pools", Section: "pools", Live: true, Age: age, Data: rows}, err
+	workers, workersAge, err := d.reads.sqlWorkers.get(ctx)
+	return view{Heading: "Pools", Section: "pools", Refresh: live, Age: max(age, workersAge), Data: poolsData{rows, workers}}, err
+}
+
+func (d *dashboard) subscriptions(ctx context.Context, _ request) (view, error) {
+	subscriptions, age, err := d.reads.subscriptions.get(ctx)
+	return view{Heading: "Subscriptions", Section: "subscriptions", Refresh: live, Age: age, Data: subscriptions}, err
 }
 
 func (d *dashboard) schedules(ctx context.Context, _ request) (view, error) {
 	schedules, age, err := d.reads.schedules.get(ctx)
-	return view{Heading: "Schedules", Section: "schedules", Live: true, Age: age, Data: schedules}, err
+	return view{Heading: "Schedules", Section: "schedules", Refresh: live, Age: age, Data: schedules}, err
 }

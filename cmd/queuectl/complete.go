@@ -48,3 +48,11 @@ func kindNames(ctx context.Context, db queue.DB) (names []string, err error) {
 	}
 	return names, err
 }
+
+func scheduleNames(ctx context.Context, db queue.DB) (names []string, err error) {
+	schedules, err := queue.Schedules(ctx, db)
+	for _, s := range schedules {
+		names = append(names, s.Name)
+	}
+	return names, err
+}

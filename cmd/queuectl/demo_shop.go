@@ -57,7 +57,7 @@ func shopHandlers() *queue.Registry {
 	queue.Register(reg, func(ctx context.Context, job *queue.Job[sendEmail]) error {
 		switch {
 		case chance(1):
-			return queue.Permanent(errors.New("smtp: 550 mailbox unavailable"))
+			return queue.Permanent(fmt.Errorf("smtp: 550 mailbox %s unavailable", job.Payload.To))
 		case chance(5):
 			return errors.New("smtp: 451 temporary local problem")
 		}
@@ -97,6 +97,7 @@ func shopHandlers() *queue.Registry {
 	})
 	queue.Register(reg, func(ctx context.Context, _ *queue.Job[reindexCatalog]) error { return toil(ctx, 3*time.Second) })
 	queue.Register(reg, func(ctx context.Context, _ *queue.Job[purgeSessions]) error { return toil(ctx, time.Second) })
+	registerWorkflows(reg)
 	return reg
 }
 

@@ -39,15 +39,18 @@ func openShop(ctx context.Context, db queue.DB) error {
 		jobs = append(jobs, customerJob())
 	}
 	_, err := queue.InsertMany(ctx, db, jobs)
-	return errors.Join(err,
+	return errors.Join(err, startImport(ctx, db),
+		queue.Subscribe(ctx, db, orderPlaced{}.Kind(), "fraud-check", queue.OnQueue("fraud")),
+		queue.Subscribe(ctx, db, orderPlaced{}.Kind(), "warehouse"), // which no pool works
 		queue.Pause(ctx, db, "newsletter"),
 		queue.SetLimits(ctx, db, "mail", queue.Limits{Rate: queue.Rate{Jobs: 10, Per: time.Second}}),
 		queue.SetLimits(ctx, db, "webhooks", queue.Limits{GroupConcurrency: 2}),
+		queue.SetGroupLimits(ctx, db, "webhooks", "acme", queue.GroupLimits{Concurrency: 4, Weight: 2}),
 		queue.SetLimits(ctx, db, "media", queue.Limits{Concurrency: 4}),
 		queue.SetLimits(ctx, db, "billing", queue.Limits{Ordered: true}))
 }
 
-// runShop works jobs with two pools, and keeps more coming, until ctx ends.
+// runShop works jobs with two pools and a SQL worker, and keeps more coming, until ctx ends.
 func runShop(ctx context.Context, db *pgxpool.Pool) error {
 	g, ctx := errgroup.WithContext(ctx)
 	for _, config := range []queue.Config{
@@ -56,7 +59,7 @@ func runShop(ctx context.Context, db *pgxpool.Pool) error {
 			{Name: "orders-export", Cron: "*/2 * * * *", Payload: exportOrders{Rows: 45_000}},
 			{Name: "nightly-purge", Cron: "30 2 * * *", Payload: purgeSessions{}},
 		}},
-		{Queues: map[string]int{"webhooks": 12, "media": 8}},
+		{Queues: map[string]int{"webhooks": 12, "media": 8, "imports": 3}},
 	} {
 		config.ShutdownGrace, config.Retention = time.Second, time.Hour
 		config.Logger = slog.New(slog.DiscardHandler) // the failures are meant, and the dashboard shows them
@@ -69,6 +72,8 @@ func runShop(ctx context.Context, db *pgxpool.Pool) error {
 		})
 	}
 	g.Go(func() error { return sendCustomers(ctx, db) })
+	g.Go(func() error { return sendOrders(ctx, db) })
+	g.Go(func() error { return workInSQL(ctx, db) })
 	return g.Wait()
 }
 
@@ -102,7 +107,7 @@ func customerJob() queue.Payload {
 	default:
 		job = chargeCard{Invoice: fmt.Sprintf("INV-%d", 2000+rand.N(8000)), Cents: 500 + rand.N(20_000)}
 	}
-	return queue.With(job, queue.Group(tenant))
+	return queue.With(job, queue.Group(tenant), queue.Tag(fmt.Sprint("customer:", 1+rand.N(40))))
 }
 
 func address() string {

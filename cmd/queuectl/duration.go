@@ -1,37 +1,34 @@
 package main
 
 import (
-	"fmt"
-	"math"
-	"strings"
+	"errors"
 	"time"
+
+	"github.com/queue/queue/internal/operator"
 )
 
 // duration is a flag or a JSON string such as "90s", "1h30m" or "7d".
 type duration time.Duration
 
 func (d *duration) Set(text string) error {
-	value, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		if value, err = time.ParseDuration(days + "h"); value > math.MaxInt64/24 || strings.ContainsAny(days, "hms") {
-			value = -1
-		}
-		value *= 24
-	}
-	if err != nil || value < 0 || strings.HasPrefix(text, "-") {
-		return fmt.Errorf("%.40q is not a duration such as 90s, 1h30m or 7d", text)
-	}
+	value, err := operator.ParseDuration(text)
 	*d = duration(value)
-	return nil
+	return err
 }
 
 func (d *duration) UnmarshalText(text []byte) error { return d.Set(string(text)) }
 func (*duration) Type() string                      { return "duration" }
+func (d *duration) String() string                  { return operator.FormatDuration(time.Duration(*d)) }
 
-// String is exact, without the zeros of "1h0m0s".
-func (d *duration) String() string {
-	if *d == 0 {
-		return "0"
+// positiveDuration is a flag for which 0 would drop a condition that should match nothing.
+type positiveDuration duration
+
+func (d *positiveDuration) Set(text string) error {
+	if err := (*duration)(d).Set(text); err != nil || *d > 0 {
+		return err
 	}
-	return strings.Replace(strings.Replace(time.Duration(*d).String(), "m0s", "m", 1), "h0m", "h", 1)
+	return errors.New("it must be above 0")
 }
+
+func (*positiveDuration) Type() string     { return "duration" }
+func (d *positiveDuration) String() string { return (*duration)(d).String() }

@@ -28,7 +28,7 @@ const (
 
 const exitCodeHelp = `Exit codes:
   0  done                          4  the schema needs migrating
-  1  any other failure             5  no such job
+  1  any other failure             5  no such job, schedule or subscription
   2  bad command line or input     6  the job's state forbids it
   3  cannot connect                7  doctor found a problem
 130  interrupted or declined`

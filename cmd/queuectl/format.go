@@ -12,6 +12,8 @@ func span(d time.Duration) string {
 	switch {
 	case d < time.Second:
 		return fmt.Sprintf("%dms", d/time.Millisecond)
+	case d < 10*time.Second: // where a tenth matters
+		return fmt.Sprint(d.Truncate(100*time.Millisecond).Seconds(), "s")
 	case d < time.Minute:
 		return fmt.Sprintf("%ds", d/time.Second)
 	case d < time.Hour:

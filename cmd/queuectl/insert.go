@@ -22,7 +22,7 @@ const (
 )
 
 func (a *app) insertCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use: "insert [FILE]", Short: "Insert jobs from JSON Lines, all or none", Args: cobra.MaximumNArgs(1),
 		Long: `Insert jobs from a file or standard input, in one transaction: all or none.
 
@@ -39,14 +39,44 @@ Each line is a JSON object with these fields, of which the first two are require
   expires       a duration from the insert
   unique_key    skip the job if an unfinished one of its kind has this key
   unique_for    with unique_key: hold the key for this duration instead
-  debounce      with unique_key: wait this long, replacing the job that has the key`,
+  debounce      with unique_key: wait this long, replacing the job that has the key
+  tags          a list, such as ["user:7"]
+  after         a list of the ids of jobs that must complete first
+  after_end     the same, but any end will do
+  before        the id of a blocked job, which then waits for this one too
+
+The flags of the same names apply to every line, and add to its lists.`,
 		Example:           `  echo '{"kind":"email","payload":{"To":"ada@example.com"}}' | queuectl jobs insert`,
 		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault),
-		RunE:              a.connected(a.insert),
+	}
+	options := addInsertOptions(cmd)
+	cmd.RunE = a.connected(func(ctx context.Context, db database, args []string) error { return a.insert(ctx, db, args, options()) })
+	return cmd
+}
+
+// addInsertOptions defines the flags that apply to every job, and returns a function that reads them.
+func addInsertOptions(cmd *cobra.Command) func() []queue.InsertOption {
+	flags := cmd.Flags()
+	tags := flags.StringArray("tag", nil, "give every job this `tag` (repeatable)")
+	after := flags.Int64Slice("after", nil, "keep every job blocked until the jobs with these `ids` have completed")
+	afterEnd := flags.Int64Slice("after-end", nil, "keep every job blocked until the jobs with these `ids` have ended")
+	var before jobID
+	flags.Var(&before, "before", "make the blocked job with this id wait for every job too")
+	return func() (opts []queue.InsertOption) {
+		add := func(given bool, opt queue.InsertOption) {
+			if given {
+				opts = append(opts, opt)
+			}
+		}
+		add(*tags != nil, queue.Tag(*tags...))
+		add(*after != nil, queue.After(*after...))
+		add(*afterEnd != nil, queue.AfterEnd(*afterEnd...))
+		add(before != 0, queue.Before(int64(before)))
+		return opts
 	}
 }
 
-func (a *app) insert(ctx context.Context, db database, args []string) error {
+func (a *app) insert(ctx context.Context, db database, args []string, opts []queue.InsertOption) error {
 	var input io.Reader
 	if len(args) == 1 && args[0] != "-" {
 		file, err := os.Open(args[0])
@@ -60,7 +90,7 @@ func (a *app) insert(ctx context.Context, db database, args []string) error {
 		a.watching = false // progress would overwrite what is being typed
 	}
 
-	l := &loader{keepAll: a.json, result: inserted{Jobs: []insertedJob{}}}
+	l := &loader{opts: opts, keepAll: a.json, result: inserted{Jobs: []insertedJob{}}}
 	err := a.busy(func() string { return "Inserting: " + operator.Count(l.sent.Load(), "job") + " so far" }, func() error {
 		return a.transact(ctx, db, pgx.ReadCommitted, func(tx queue.DB) error { return l.load(ctx, tx, input) })
 	})
@@ -96,6 +126,7 @@ func (r inserted) print(p *page) {
 
 // loader sends jobs in batches, as it reads them.
 type loader struct {
+	opts    []queue.InsertOption
 	keepAll bool         // in result.Jobs, and not only the first
 	sent    atomic.Int64 // read by the progress line
 	result  inserted
@@ -123,7 +154,7 @@ func (l *loader) send(ctx context.Context, db queue.DB, batch []entry) error {
 	for i, e := range batch {
 		jobs[i] = e.job
 	}
-	stored, err := queue.InsertMany(ctx, db, jobs)
+	stored, err := queue.InsertMany(ctx, db, jobs, l.opts...)
 	if refused, ok := errors.AsType[*queue.BatchError](err); ok {
 		return lineError(batch[refused.Index].line, refused.Err)
 	} else if err != nil {

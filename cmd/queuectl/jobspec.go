@@ -14,7 +14,8 @@ import (
 	"github.com/queue/queue"
 )
 
-const fieldNames = "kind, payload, queue, group, priority, max_attempts, delay, run_at, expires, unique_key, unique_for, debounce"
+const fieldNames = "kind, payload, queue, group, priority, max_attempts, delay, run_at, expires, unique_key, unique_for, debounce, " +
+	"tags, after, after_end, before"
 
 // jobSpec is one line of input. A field that is absent or null is nil.
 type jobSpec struct {
@@ -23,6 +24,9 @@ type jobSpec struct {
 	priority, maxAttempts               *int
 	delay, expires, uniqueFor, debounce *duration
 	runAt                               *timestamp
+	tags                                []name
+	after, afterEnd                     []int64
+	before                              *int64
 }
 
 // field returns where to decode the named field, and what it must be.
@@ -53,6 +57,14 @@ func (s *jobSpec) field(key string) (into any, want string) {
 		return &s.uniqueFor, period
 	case "debounce":
 		return &s.debounce, period
+	case "tags":
+		return &s.tags, "a list of strings"
+	case "after":
+		return &s.after, "a list of ids"
+	case "after_end":
+		return &s.afterEnd, "a list of ids"
+	case "before":
+		return &s.before, "an id"
 	}
 	return nil, ""
 }
@@ -140,7 +152,17 @@ func (s *jobSpec) options() []queue.InsertOption {
 		option(s.delay, func(d duration) queue.InsertOption { return queue.Delay(time.Duration(d)) }),
 		option(s.runAt, func(t timestamp) queue.InsertOption { return queue.RunAt(time.Time(t)) }),
 		option(s.expires, func(d duration) queue.InsertOption { return queue.Expires(time.Duration(d)) }),
+		option(s.before, queue.Before),
 	)
+	for _, tag := range s.tags {
+		opts = append(opts, queue.Tag(string(tag)))
+	}
+	if s.after != nil {
+		opts = append(opts, queue.After(s.after...))
+	}
+	if s.afterEnd != nil {
+		opts = append(opts, queue.AfterEnd(s.afterEnd...))
+	}
 	switch {
 	case s.debounce != nil:
 		return append(opts, queue.Debounce(string(*s.key), time.Duration(*s.debounce)))

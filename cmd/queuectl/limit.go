@@ -4,76 +4,115 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
 )
 
+// limitFlags are the flags of queues limit.
+type limitFlags struct {
+	cmd    *cobra.Command
+	limits queue.Limits
+	group  single
+	weight int
+	reset  bool
+}
+
 func (a *app) limitCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "limit QUEUE", Short: "Show or change a queue's limits", Args: cobra.ExactArgs(1), ValidArgsFunction: a.complete(queueNames),
-		Long:    "Show or change a queue's limits, for running pools too.\n\nLimits that are not named stay as they are, and 0 removes one.",
-		Example: "  queuectl queues limit mail --rate 100/m --group-concurrency 2",
+		Use: "limit QUEUE", Short: "Show or change the limits of a queue, or of one of its groups",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: a.complete(queueNames),
+		Long: "Show or change a queue's limits, for running pools too.\n\nLimits that are not named stay as they are, and 0 removes one.\n" +
+			"With --group, --concurrency and --rate are that group's own, in place of the\nqueue's --group-concurrency and --group-rate.",
+		Example: "  queuectl queues limit mail --rate 100/m --group-concurrency 2\n  queuectl queues limit mail --group acme --concurrency 10 --weight 3",
 	}
-	var given queue.Limits
-	flags := cmd.Flags()
-	flags.IntVar(&given.Concurrency, "concurrency", 0, "the most jobs that run at once")
-	flags.IntVar(&given.GroupConcurrency, "group-concurrency", 0, "the same for each group")
-	flags.Var((*rate)(&given.Rate), "rate", "the most attempts that start in a period, such as 10/s or 500/15m")
-	flags.Var((*rate)(&given.GroupRate), "group-rate", "the same for each group")
-	flags.BoolVar(&given.Ordered, "ordered", false, "run each group's jobs one at a time, in order; --ordered=false undoes it")
-	reset := flags.Bool("clear", false, "first remove every limit")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if min(given.Concurrency, given.GroupConcurrency) < 0 {
-			return errors.New("a concurrency cannot be negative; 0 removes the limit")
-		}
-		return nil
-	}
+	f, flags := &limitFlags{cmd: cmd}, cmd.Flags()
+	flags.IntVar(&f.limits.Concurrency, "concurrency", 0, "the most jobs that run at once")
+	flags.IntVar(&f.limits.GroupConcurrency, "group-concurrency", 0, "the most jobs of each group that run at once")
+	flags.Var((*rate)(&f.limits.Rate), "rate", "the most attempts that start in a period, such as 10/s or 500/15m")
+	flags.Var((*rate)(&f.limits.GroupRate), "group-rate", "the most attempts of each group that start in a period")
+	flags.BoolVar(&f.limits.Ordered, "ordered", false, "run each group's jobs one at a time, in order; --ordered=false undoes it")
+	flags.Var(&f.group, "group", "change the limits of this `group` alone")
+	flags.IntVar(&f.weight, "weight", 0, "with --group, how many jobs it gets in each turn; other groups get 1")
+	flags.BoolVar(&f.reset, "clear", false, "first remove every limit of the queue, or with --group of the group")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return f.check() }
 	cmd.RunE = a.connected(func(ctx context.Context, db database, args []string) error {
-		q, err := a.editLimits(ctx, db, args[0], func(l *queue.Limits) {
-			if *reset {
-				*l = queue.Limits{}
-			}
-			override(cmd, "concurrency", &l.Concurrency, given.Concurrency)
-			override(cmd, "group-concurrency", &l.GroupConcurrency, given.GroupConcurrency)
-			override(cmd, "rate", &l.Rate, given.Rate)
-			override(cmd, "group-rate", &l.GroupRate, given.GroupRate)
-			override(cmd, "ordered", &l.Ordered, given.Ordered)
-		})
+		q, err := a.findQueue(ctx, db.DB, args[0])
 		if err != nil {
 			return err
 		}
-		return a.print(q, func(p *page) {
-			p.line("Queue %q: %s.", q.Name, cmp.Or(strings.Join(describeLimits(q.Limits), ", "), "no limits"))
-		})
+		if err := f.apply(ctx, db.DB, q.Name); err != nil {
+			return err
+		}
+		if q.Limits, err = queue.GetLimits(ctx, db.DB, q.Name); err != nil {
+			return err
+		}
+		if q.Groups, err = queue.GetGroupLimits(ctx, db.DB, q.Name); err != nil {
+			return err
+		}
+		return a.print(q, q.printLimits)
 	})
 	return cmd
 }
 
-// editLimits reads a queue's limits and writes them as edit leaves them. At REPEATABLE
-// READ the write fails if anyone has changed the queue since the read, be it another
-// queuectl or a program's SetLimits; the edit is then made again, on top of their change.
-func (a *app) editLimits(ctx context.Context, db database, name string, edit func(*queue.Limits)) (q settings, err error) {
-	const serializationFailure = "40001"
-	for {
-		err = a.transact(ctx, db, pgx.RepeatableRead, func(tx queue.DB) (err error) {
-			if q, err = a.findQueue(ctx, tx, name); err != nil {
-				return err
+func (f *limitFlags) given(names ...string) bool {
+	return slices.ContainsFunc(names, f.cmd.Flags().Changed)
+}
+
+func (f *limitFlags) check() error {
+	switch {
+	case min(f.limits.Concurrency, f.limits.GroupConcurrency, f.weight) < 0:
+		return errors.New("a concurrency or a weight cannot be negative; 0 removes it")
+	case f.group == "" && f.given("weight"):
+		return errors.New("--weight needs --group")
+	case f.group != "" && f.given("group-concurrency", "group-rate", "ordered"):
+		return errors.New("with --group, give --concurrency, --rate or --weight; the other limits are the whole queue's")
+	}
+	return nil
+}
+
+// apply writes the limits that were named. With none it writes nothing, so a role that may only read can look.
+func (f *limitFlags) apply(ctx context.Context, db queue.DB, name string) error {
+	switch {
+	case !f.given("concurrency", "group-concurrency", "rate", "group-rate", "ordered", "weight", "clear"):
+		return nil
+	case f.group != "":
+		return queue.UpdateGroupLimits(ctx, db, name, string(f.group), func(l *queue.GroupLimits) {
+			if f.reset {
+				*l = queue.GroupLimits{}
 			}
-			before := q.Limits
-			if edit(&q.Limits); q.Limits == before {
-				return nil
-			}
-			return queue.SetLimits(ctx, tx, name, q.Limits)
+			override(f.cmd, "concurrency", &l.Concurrency, f.limits.Concurrency)
+			override(f.cmd, "rate", &l.Rate, f.limits.Rate)
+			override(f.cmd, "weight", &l.Weight, f.weight)
 		})
-		if refused, ok := errors.AsType[*pgconn.PgError](err); !ok || refused.Code != serializationFailure {
-			return q, err
+	}
+	return queue.UpdateLimits(ctx, db, name, func(l *queue.Limits) {
+		if f.reset {
+			*l = queue.Limits{}
 		}
+		override(f.cmd, "concurrency", &l.Concurrency, f.limits.Concurrency)
+		override(f.cmd, "group-concurrency", &l.GroupConcurrency, f.limits.GroupConcurrency)
+		override(f.cmd, "rate", &l.Rate, f.limits.Rate)
+		override(f.cmd, "group-rate", &l.GroupRate, f.limits.GroupRate)
+		override(f.cmd, "ordered", &l.Ordered, f.limits.Ordered)
+	})
+}
+
+func (q settings) printLimits(p *page) {
+	p.line("Queue %q: %s.", q.Name, cmp.Or(strings.Join(describeLimits(q.Limits), ", "), "no limits"))
+	for _, name := range slices.Sorted(maps.Keys(q.Groups)) {
+		group := q.Groups[name]
+		parts := describeLimits(queue.Limits{Concurrency: group.Concurrency, Rate: group.Rate})
+		if group.Weight > 0 {
+			parts = append(parts, fmt.Sprint("weight ", group.Weight))
+		}
+		p.line("  Group %q: %s.", name, strings.Join(parts, ", "))
 	}
 }
 

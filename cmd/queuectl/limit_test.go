@@ -63,3 +63,16 @@ func TestLimitKeepsAChangeMadeMeanwhile(t *testing.T) {
 		})
 	}
 }
+
+func TestLimitOneGroup(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	limit := func(flags ...string) string { return c.ok(append([]string{"queues", "limit", "mail"}, flags...)...) }
+	limit("--concurrency", "9")
+	limit("--group", "acme", "--concurrency", "4", "--rate", "5/s")
+	assert.Equal(t, "Queue \"mail\": concurrency 9.\n  Group \"acme\": concurrency 4, rate 5/1s, weight 3.\n", limit("--group", "acme", "--weight", "3"))
+	for _, flags := range [][]string{{"--weight", "2"}, {"--group", "", "--clear"}, {"--group", "acme", "--ordered"}} {
+		c.fails(exitUsage, append([]string{"queues", "limit", "mail"}, flags...)...)
+	}
+	assert.Equal(t, "Queue \"mail\": concurrency 9.\n", limit("--group", "acme", "--clear"))
+}

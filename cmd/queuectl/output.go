@@ -34,6 +34,11 @@ func (p *page) line(format string, args ...any) {
 	p.text.WriteString(escape(fmt.Sprintf(format, args...)) + "\n")
 }
 
+func (p *page) section(title string) {
+	p.line("")
+	p.line("%s", title)
+}
+
 func (p *page) block(margin, text string) { p.text.WriteString(indent(text, margin) + "\n") }
 
 func (p *page) table(rows [][]string) {

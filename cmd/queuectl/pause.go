@@ -27,7 +27,8 @@ func (a *app) switchCommand(name, short, past string, paused bool, set func(cont
 			if err != nil {
 				return err
 			}
-			return a.print(settings{q.Name, paused, q.Limits}, func(p *page) { p.line("%s queue %q.", past, q.Name) })
+			q.Paused = paused
+			return a.print(q, func(p *page) { p.line("%s queue %q.", past, q.Name) })
 		}),
 	}
 }

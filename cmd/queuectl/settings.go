@@ -12,6 +12,8 @@ type settings struct {
 	Name   string       `json:"name"`
 	Paused bool         `json:"paused"`
 	Limits queue.Limits `json:"limits"`
+	// Groups are the limits that groups have of their own. Only limit reads them.
+	Groups map[string]queue.GroupLimits `json:"groups,omitempty"`
 }
 
 // findQueue only warns of an unknown name: it may be misspelt, or set up ahead of its first job.
@@ -19,7 +21,7 @@ func (a *app) findQueue(ctx context.Context, db queue.DB, name string) (settings
 	queues, err := queue.Stats(ctx, db)
 	for _, q := range queues {
 		if q.Name == name {
-			return settings{name, q.Paused, q.Limits}, nil
+			return settings{Name: name, Paused: q.Paused, Limits: q.Limits}, nil
 		}
 	}
 	if err == nil {

@@ -1,31 +1,32 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
-	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/operator"
 )
 
 // shown is the result of show.
 type shown struct {
 	*queue.Info
-	Waiting []queue.Finding `json:"waiting,omitempty"`
+	Waiting  []queue.Finding  `json:"waiting,omitempty"`
+	Steps    []queue.StepInfo `json:"steps,omitempty"`
+	workflow operator.Workflow
 }
 
 func (a *app) showCommand() *cobra.Command {
 	var ids []int64
 	return &cobra.Command{
-		Use: "show ID", Short: "Show a job, its errors, and why it waits",
+		Use: "show ID", Short: "Show a job, its errors, its workflow, and why it waits",
 		Args: cobra.MatchAll(cobra.ExactArgs(1), func(_ *cobra.Command, args []string) (err error) {
 			ids, err = parseIDs(args)
 			return err
@@ -40,6 +41,10 @@ func (a *app) showCommand() *cobra.Command {
 					return err
 				}
 			}
+			if job.workflow, err = operator.WorkflowOf(ctx, db.DB, job.Info); err != nil {
+				return err
+			}
+			job.Steps = job.workflow.Steps
 			return a.print(job, job.print)
 		}),
 	}
@@ -47,39 +52,73 @@ func (a *app) showCommand() *cobra.Command {
 
 func (job shown) print(p *page) {
 	p.table(slices.DeleteFunc(job.facts(), func(row []string) bool { return row[1] == "" }))
-	section := func(title string) {
-		p.line("")
-		p.line("%s", title)
-	}
 	if len(job.Waiting) > 0 {
-		section("Why it waits")
+		p.section("Why it waits")
 		for _, f := range job.Waiting {
 			p.line("  %s", f.Problem)
 			p.line("    %s", f.Advice)
 		}
 	}
+	job.printWorkflow(p)
 	for _, part := range []struct {
 		title string
 		json  json.RawMessage
 	}{{"Payload", job.RawPayload}, {"Progress", job.Progress}, {"Result", job.Result}} {
 		if len(part.json) > 0 {
-			section(part.title)
+			p.section(part.title)
 			p.block("  ", pretty(part.json))
 		}
 	}
 	if len(job.Metadata) > 0 {
-		section("Metadata")
+		p.section("Metadata")
 		for _, key := range slices.Sorted(maps.Keys(job.Metadata)) {
 			p.line("  %s: %s", key, job.Metadata[key])
 		}
 	}
 	for _, e := range job.Errors {
-		section(fmt.Sprintf("Error of attempt %d, %s", e.Attempt, moment(e.At)))
+		p.section(fmt.Sprintf("Error of attempt %d, %s", e.Attempt, moment(e.At)))
 		p.block("  ", e.Message)
 		if e.Stack != "" {
 			p.block("    ", e.Stack)
 		}
 	}
+}
+
+func (job shown) printWorkflow(p *page) {
+	relatives := func(title string, jobs []*queue.Info, more bool, flag string) {
+		p.section(title)
+		var rows [][]string
+		for _, other := range jobs {
+			rows = append(rows, []string{"", nonzero(other.ID), string(other.State), other.Kind})
+		}
+		p.table(rows)
+		if more {
+			p.line("  For all of them: queuectl jobs list --%s %d", flag, job.ID)
+		}
+	}
+	w := job.workflow
+	if job.Dependencies.Total > 0 {
+		relatives("Depends on: "+operator.Progress(job.Dependencies), w.Dependencies, job.Dependencies.Total > len(w.Dependencies), "dependencies-of")
+	}
+	if len(w.Dependants) > 0 {
+		relatives("Followed by", w.Dependants, w.MoreDependants, "dependants-of")
+	}
+	if len(w.Steps) == 0 {
+		return
+	}
+	p.section("Steps")
+	var rows [][]string
+	for _, step := range w.Steps {
+		end := "unfinished"
+		if !step.FinishedAt.IsZero() {
+			end = "took " + span(step.FinishedAt.Sub(step.StartedAt))
+		} else if !step.Deadline.IsZero() {
+			end = "until " + moment(step.Deadline)
+		}
+		detail := strings.TrimSpace(operator.DescribeWait(step) + " " + shorten(string(step.Result), 80))
+		rows = append(rows, []string{"", step.Name, "began " + relative(step.StartedAt), end, detail})
+	}
+	p.table(rows)
 }
 
 // facts are pairs of a label and a value, which is empty where it does not apply.
@@ -94,6 +133,7 @@ func (job shown) facts() [][]string {
 		{"Snoozes", nonzero(int64(job.Snoozes))}, {"Created", moment(job.CreatedAt)}, {"Due", moment(job.RunAt)},
 		{"Started", moment(job.StartedAt)}, {"Finished", moment(job.FinishedAt)}, {"Expires", moment(job.ExpiresAt)},
 		{"Schedule", job.Schedule}, {"Tick", moment(job.Tick)}, {"Alert for", nonzero(job.AlertFor)},
+		{"Follow-up for", nonzero(job.FollowUpFor)}, {"Tags", strings.Join(job.Tags, ", ")},
 	}
 }
 
@@ -106,14 +146,9 @@ func nonzero(n int64) string {
 
 // pretty lays out the start of a JSON value, since a payload can be 16 MiB.
 func pretty(raw json.RawMessage) string {
-	const most = 8 << 10
-	const deepest = 100 // indenting grows with the square of the depth
-	if len(raw) <= most && lossless.NestsDeeper(raw, deepest) {
-		return string(raw)
+	text, cut := operator.Indent(raw, 8<<10)
+	if cut {
+		text += fmt.Sprintf("\n(%s bytes in all; --json prints them)", operator.Number(int64(len(raw))))
 	}
-	var out bytes.Buffer
-	if len(raw) > most || json.Indent(&out, raw, "", "  ") != nil {
-		return fmt.Sprintf("%s…\n(%s bytes in all; --json prints them)", bytes.ToValidUTF8(raw[:min(len(raw), most)], nil), operator.Number(int64(len(raw))))
-	}
-	return out.String()
+	return text
 }

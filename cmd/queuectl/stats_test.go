@@ -13,7 +13,7 @@ import (
 func TestEmptyResults(t *testing.T) {
 	t.Parallel()
 	c := newCLI(t)
-	for command, want := range map[string]string{"stats": "No queues yet", "schedules": "No schedules", "doctor": "All is well"} {
+	for command, want := range map[string]string{"stats": "No queues yet", "schedules": "No schedules", "doctor": "All is well", "failures": "No failures", "timings": "No attempt"} {
 		assert.Contains(t, c.ok(command), want)
 		assert.Equal(t, "[]\n", c.ok(command, "--json"))
 	}
@@ -40,7 +40,7 @@ func TestSchedules(t *testing.T) {
 	t.Parallel()
 	c := newCLI(t)
 	require.NoError(t, queue.SetSchedule(t.Context(), c.db, queue.Schedule{Name: "new-year", Cron: "0 0 1 1 *", Payload: task{}}))
-	assert.Regexp(t, `new-year +0 0 1 1 \* +UTC +task +default +never +\d{4}-`, c.ok("schedules"))
+	assert.Regexp(t, `new-year +0 0 1 1 \* +UTC +task +default +never +- +\d{4}-`, c.ok("schedules"))
 	assert.Equal(t, time.January, decoded[[]queue.ScheduleInfo](c, "schedules")[0].NextTick.UTC().Month())
 }
 

@@ -14,7 +14,7 @@ import (
 
 // steered is the result of retry, cancel and delete.
 type steered struct {
-	Changed int64     `json:"changed"`
+	operator.Outcome
 	DryRun  bool      `json:"dry_run,omitzero"`
 	Refused []refusal `json:"refused,omitzero"`
 }
@@ -65,68 +65,72 @@ func (a *app) steerCommand(v operator.Action, short string) *cobra.Command {
 
 // steerEach goes on past a job that refuses, as rm does past a missing file.
 func (a *app) steerEach(ctx context.Context, db database, v operator.Action, ids []int64) error {
-	var (
-		result steered
-		errs   []error
-	)
-	fatal := a.busy(func() string { return "Changing jobs" }, func() error {
-		for _, id := range ids {
-			switch err := v.One(ctx, db.DB, id); {
-			case err == nil:
-				result.Changed++
-			case codeOf(err) == exitNotFound, codeOf(err) == exitRefused:
-				result.Refused = append(result.Refused, refusal{id, message(err)})
-				errs = append(errs, fail(codeOf(err), "%s", message(err)))
-			default:
-				return err
-			}
-		}
-		return nil
-	})
-	if fatal != nil && result.Changed == 0 {
+	outcome, fatal := await(a, "Changing jobs", func() (operator.Outcome, error) { return v.ApplyToEach(ctx, db.DB, ids) })
+	if fatal != nil && outcome.Changed == 0 {
 		return fatal
+	}
+	result := steered{Outcome: outcome}
+	var errs []error
+	for _, r := range outcome.Refused {
+		result.Refused = append(result.Refused, refusal{r.ID, message(r.Err)})
+		errs = append(errs, fail(codeOf(r.Err), "%s", message(r.Err)))
 	}
 	return errors.Join(fatal, a.printSteered(v, result), errors.Join(errs...))
 }
 
 func (a *app) steerMatching(ctx context.Context, db database, v operator.Action, filter queue.Filter, yes, dryRun bool) error {
+	var counted int64
 	if dryRun || !yes {
 		now, err := operator.Now(ctx, db.DB)
 		if err != nil {
 			return err
 		}
-		filter = operator.Until(filter, now) // jobs that arrive while the question waits were not counted
-		n, err := await(a, "Counting jobs", func() (int64, error) { return queue.Count(ctx, db.DB, filter) })
+		filter = operator.Until(filter, now) // jobs that arrive or change while the question waits were not counted
+		counted, err = await(a, "Counting jobs", func() (int64, error) { return queue.Count(ctx, db.DB, filter) })
 		if err != nil {
 			return err
 		}
-		if dryRun || n == 0 {
-			return a.printSteered(v, steered{Changed: n, DryRun: dryRun})
+		if dryRun || counted == 0 {
+			return a.printSteered(v, steered{Outcome: operator.Outcome{Changed: counted}, DryRun: dryRun})
 		}
-		if !a.confirm(ctx, fmt.Sprintf("Really %s %s (%s)?", v.Name, operator.Count(n, "job"), stateList(filter.States))) {
+		if !a.confirm(ctx, fmt.Sprintf("Really %s %s (%s)?", v.Name, operator.Count(counted, "job"), scope(filter))) {
 			return fail(exitInterrupted, "nothing was changed")
 		}
 	}
-	var n int64
+	var outcome operator.Outcome
 	err := a.busy(func() string { return "Changing jobs" }, func() error {
 		// By itself the statement could go on to commit after Ctrl-C.
 		return a.transact(ctx, db, pgx.ReadCommitted, func(tx queue.DB) (err error) {
-			n, err = v.Many(ctx, tx, filter)
+			outcome, err = v.ApplyToAll(ctx, tx, filter, counted)
 			return err
 		})
 	})
 	if err != nil {
 		return err
 	}
-	return a.printSteered(v, steered{Changed: n})
+	return a.printSteered(v, steered{Outcome: outcome})
+}
+
+// scope words a filter's states, and says so where it takes every queue or kind.
+func scope(f queue.Filter) string {
+	text := stateList(f.States).String()
+	if f.Queues == nil {
+		text += "; all queues"
+	}
+	if f.Kinds == nil {
+		text += "; all kinds"
+	}
+	return text
 }
 
 func (a *app) printSteered(v operator.Action, result steered) error {
 	return a.print(result, func(p *page) {
 		if result.DryRun {
 			p.line("Would %s %s.", v.Name, operator.Count(result.Changed, "job"))
-		} else {
-			p.line("%s %s.", v.Past, operator.Count(result.Changed, "job"))
+			return
+		}
+		for _, sentence := range v.Describe(result.Outcome) {
+			p.line("%s", sentence)
 		}
 	})
 }

@@ -55,7 +55,7 @@ func TestFilterAsksFirst(t *testing.T) {
 	t.Parallel()
 	c := mixed(t)
 	for _, answer := range []string{"n\n", "\n", ""} {
-		assert.Contains(t, c.answering(answer).fails(exitInterrupted, "jobs", "delete", "--state", "failed"), "Really delete 1 job (failed)? [y/N]")
+		assert.Contains(t, c.answering(answer).fails(exitInterrupted, "jobs", "delete", "--state", "failed"), "Really delete 1 job (failed; all queues; all kinds)? [y/N]")
 	}
 	assert.Len(t, c.jobs(), 3)
 	assert.Equal(t, "Deleted 1 job.\n", c.answering("Y\r\n").ok("jobs", "delete", "--state", "failed"))
@@ -99,4 +99,14 @@ func TestAnUnsetVariableWidensNoChange(t *testing.T) {
 		c.fails(exitUsage, append([]string{"jobs", "delete", "--yes"}, args...)...)
 	}
 	assert.Len(t, c.jobs(), 1)
+}
+
+func TestAConfirmedFilterSparesJobsThatEnteredItsStateSinceTheQuestion(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t).answering("y\n")
+	c.insert("a")
+	c.insert("a", queue.Delay(time.Hour))
+	c.asked = func() { assert.NoError(t, queue.Retry(t.Context(), c.db, 2)) }
+	assert.Equal(t, "Deleted 1 job.\n", c.ok("jobs", "delete", "--state", "ready"))
+	assert.Equal(t, []int64{2}, c.listed("--state|ready"))
 }

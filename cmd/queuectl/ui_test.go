@@ -91,7 +91,7 @@ func TestUIOffersChangesUnlessReadOnly(t *testing.T) {
 		site, _ := serving(t, "ui", "--database-url", c.url, flag)
 		status, body := get(t, site["url"], nil)
 		assert.Equal(t, http.StatusOK, status)
-		assert.Equal(t, offered, strings.Contains(strings.ToLower(body), `method="post"`), flag)
+		assert.Equal(t, offered, strings.Contains(strings.ToLower(body), "action=pause"), flag)
 	}
 }
 
@@ -126,6 +126,10 @@ func TestDemo(t *testing.T) {
 			assert.Contains(t, c.run("doctor", "--json").stdout, code)
 		}
 		assert.Contains(t, c.run("jobs", "list", "--state", "completed").stdout, "deliver_webhook")
+		assert.Contains(t, c.run("jobs", "list", "--tag", "import:catalog", "--state", "blocked").stdout, "summarize_import")
+		assert.Contains(t, c.run("jobs", "list", "--tag", "order:1001").stdout, "order_placed/fraud-check")
+		assert.Contains(t, c.run("workers").stdout, "fraud_check.py")
+		assert.Contains(t, c.run("timings").stdout, "import_product")
 		assert.Contains(t, c.run("schedules").stdout, "nightly-purge")
 		assert.Contains(t, c.run("__complete", "jobs", "list", "--kind", "").stdout, "send_email\n")
 	}, patience, 200*time.Millisecond)

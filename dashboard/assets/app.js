@@ -1,9 +1,10 @@
-// Every page works without this script. It adds live updates, confirmation in
-// place, a choice of theme and a shortcut.
+// Every page works without this script. It adds live updates, word of an outage,
+// confirmation in place, a choice of theme and a shortcut.
 "use strict";
 
 const root = document.documentElement;
 const $ = (selector) => document.querySelector(selector);
+const $$ = (selector) => [...document.querySelectorAll(selector)];
 root.classList.add("js");
 
 // Storage throws where the browser blocks it; the theme then lasts for one page.
@@ -18,11 +19,9 @@ remember();
 
 // The server has escaped what it sends, and a parsed document runs no script.
 async function load(url) {
-  const response = await fetch(url, { redirect: "error", signal: AbortSignal.timeout(20000) });
+  const response = await fetch(url, { redirect: "error", signal: AbortSignal.timeout(15000) });
   const main = new DOMParser().parseFromString(await response.text(), "text/html").getElementById("main");
-  // A job that has gone is an answer. An outage is not, and the last good page stays.
-  if (!main || (!response.ok && response.status !== 404)) throw new Error(response.statusText);
-  return main;
+  return { main, status: response.status };
 }
 
 // What makes an element the same one: focus must never slip to another row's button.
@@ -61,24 +60,83 @@ function drop(node) {
   return next;
 }
 
-async function refresh() {
-  const wanted = () => !document.hidden && root.dataset.updates !== "stopped" && !$("#dialog").open;
-  if (wanted()) {
-    const main = await load(location.href).catch(() => null);
-    if (wanted()) {
-      root.dataset.updates = main ? "live" : "lost";
-      if (main) morph($("#main"), main);
-    }
-  }
-  if ("live" in $("#main").dataset) setTimeout(refresh, 2000);
+// Runs update, and keeps the row or button under the pointer where it was on the screen.
+// The body grows where the page is too short, or too near its top, to be scrolled that far.
+function holdStill(update) {
+  const anchor = $("main tbody tr:hover, main .button:hover");
+  const style = document.body.style;
+  const before = anchor?.getBoundingClientRect().top;
+  if (!anchor) style.paddingTop = style.minHeight = "";
+  update();
+  if (!anchor?.isConnected) return;
+  const target = scrollY + anchor.getBoundingClientRect().top - before;
+  if (target === scrollY) return;
+  style.minHeight = `${Math.max(target, 0) + innerHeight}px`;
+  if (target < 0) style.paddingTop = `${(parseFloat(style.paddingTop) || 0) - target}px`;
+  scrollTo(scrollX, Math.max(target, 0));
 }
 
-async function ask(link) {
-  const form = (await load(link.href).catch(() => null))?.querySelector("form.confirm");
-  if (!form) return location.assign(link.href); // the page says what is wrong
+let loadedAt = Date.now();
+
+function showAge() {
+  const seconds = Math.floor((Date.now() - loadedAt + Number($("#main").dataset.age)) / 1000);
+  const age = seconds < 120 ? `${seconds}s` : seconds < 7200 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
+  $("#outage-age").textContent = age;
+  if ($("#age")) $("#age").textContent = seconds < 5 ? "" : `Read ${age} ago`;
+}
+
+// Every page asks the server again and again, so that it can say when the database is away.
+// A page that updates itself asks for itself, and the others only whether the database answers.
+async function poll() {
+  const updating = () => "refresh" in $("#main").dataset && root.dataset.updates !== "stopped" && !$("#dialog").open;
+  if (!document.hidden) {
+    const overdue = setTimeout(() => root.classList.add("lost"), 6000);
+    const { main, status } = await load(updating() ? location.href : "?ping").catch(() => ({}));
+    clearTimeout(overdue);
+    // A job that has gone is an answer. An outage is not, and the last good page stays.
+    const answered = status === 204 || (Boolean(main) && status < 500);
+    root.classList.toggle("lost", !answered);
+    if (answered && main && updating()) {
+      if ("outage" in $("#main").dataset) return location.reload(); // for the title and navigation too
+      loadedAt = Date.now();
+      holdStill(() => morph($("#main"), main));
+      showAge();
+    }
+  }
+  schedulePoll();
+}
+
+const schedulePoll = () => setTimeout(poll, Number($("#main").dataset.refresh ?? 3000));
+
+let asking = false; // so that a double tap asks once
+
+async function ask(url) {
+  if (asking) return;
+  asking = true;
+  const { main } = await load(url).catch(() => ({}));
+  asking = false;
+  const form = main?.querySelector("form.confirm");
+  if (!form) return location.assign(url); // the page says what is wrong
   $("#dialog").replaceChildren(form);
   $("#dialog").showModal();
 }
+
+// Offers only the changes that agree with the screen: to all the jobs that match while the
+// filter's boxes say what the list shows and no job is ticked, and otherwise to the ticked ones.
+function offerChanges() {
+  const edited = $$(".filters input").some((box) => box.value !== box.defaultValue);
+  const boxes = $$("[name=id][type=checkbox]");
+  const ticked = boxes.filter((box) => box.checked).length;
+  if ($("#change-all")) $("#change-all").inert = edited || ticked > 0;
+  if (!$("#tick-all")) return;
+  $("#tick-all").checked = ticked === boxes.length;
+  $("#tick-count").textContent = `${ticked} ticked`;
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (target.id === "tick-all") $$("[name=id][type=checkbox]").forEach((box) => (box.checked = target.checked));
+  offerChanges();
+});
 
 document.addEventListener("click", (event) => {
   const within = (selector) => event.target.closest(selector);
@@ -87,18 +145,34 @@ document.addEventListener("click", (event) => {
     remember(dark ? "light" : "dark");
   } else if (within("#live")) {
     root.dataset.updates = root.dataset.updates === "stopped" ? "live" : "stopped";
+  } else if (within(".notice button")) {
+    within(".notice").remove();
   } else if (within("dialog [data-dismiss]")) {
     event.preventDefault();
     $("#dialog").close();
   } else if (within("a[data-confirm]") && !event.ctrlKey && !event.metaKey && !event.shiftKey) {
     event.preventDefault();
-    ask(within("a"));
+    ask(within("a").href);
   }
 });
 
-// A change to many jobs takes a while, and a second press would abandon it.
-document.addEventListener("submit", (event) => event.target.matches(".confirm") && (event.submitter.disabled = true));
-addEventListener("pageshow", (event) => event.persisted && location.reload());
+document.addEventListener("submit", (event) => {
+  if (event.target.matches("[data-confirm]")) {
+    event.preventDefault();
+    ask("?" + new URLSearchParams(new FormData(event.target, event.submitter)));
+  } else if (event.target.matches(".confirm")) {
+    event.submitter.disabled = true; // a change to many jobs takes a while, and a second press would abandon it
+    try {
+      sessionStorage.setItem("queue-scroll", JSON.stringify([location.search, scrollY]));
+    } catch {}
+  }
+});
+
+// After Back, a browser can show an old page, or fill the boxes with what was typed for the next one.
+addEventListener("pageshow", (event) => {
+  for (const form of document.forms) form.reset();
+  if (event.persisted) location.reload();
+});
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.closest("input")) {
@@ -107,14 +181,22 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// Puts the page that follows a change back as it was before.
+function returnFromChange(url) {
+  url.searchParams.delete("notice");
+  history.replaceState(null, "", url);
+  try {
+    const [search, top] = JSON.parse(sessionStorage.getItem("queue-scroll"));
+    const page = (query) => new URLSearchParams(query).get("page") ?? "overview";
+    if (page(search) === page(url.search)) scrollTo(0, top);
+  } catch {}
+}
+
 document.addEventListener("DOMContentLoaded", () => {
-  // A reload should not announce the same change again.
   const url = new URL(location.href);
-  if (url.searchParams.has("done")) {
-    url.searchParams.delete("done");
-    url.searchParams.delete("n");
-    history.replaceState(null, "", url);
-  }
+  if (url.searchParams.has("notice")) returnFromChange(url);
   root.dataset.updates = "live";
-  if ("live" in $("#main").dataset) setTimeout(refresh, 2000);
+  showAge();
+  setInterval(showAge, 1000);
+  schedulePoll();
 });

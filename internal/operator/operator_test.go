@@ -21,22 +21,17 @@ func TestStatesAreThoseThatWouldChange(t *testing.T) {
 	assert.Equal(t, states{}, operator.Delete.States(states{"running"}), "not nil, which would match every state")
 }
 
-func TestUntilOnlyNarrows(t *testing.T) {
+func TestUntilKeepsTheOtherConditions(t *testing.T) {
 	t.Parallel()
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	earlier, later := now.Add(-time.Hour), now.Add(time.Hour)
-	finished, mixed := states{"failed", "cancelled"}, states{"failed", "ready"}
-	for name, c := range map[string]struct{ given, want queue.Filter }{
-		"any state":     {queue.Filter{}, queue.Filter{CreatedBefore: now}},
-		"mixed":         {queue.Filter{States: mixed}, queue.Filter{States: mixed, CreatedBefore: now}},
-		"earlier bound": {queue.Filter{CreatedBefore: earlier}, queue.Filter{CreatedBefore: earlier}},
-		"later bound":   {queue.Filter{CreatedBefore: later}, queue.Filter{CreatedBefore: now}},
-		"finished": {
-			queue.Filter{States: finished, CreatedBefore: earlier},
-			queue.Filter{States: finished, CreatedBefore: earlier, FinishedBefore: now},
-		},
-	} {
-		assert.Equal(t, c.want, operator.Until(c.given, now), name)
+	earlier := now.Add(-time.Hour)
+	assert.Equal(t, queue.Filter{CreatedBefore: earlier, UnchangedSince: now}, operator.Until(queue.Filter{CreatedBefore: earlier}, now))
+}
+
+func TestPercentHidesNoFailureAndNoSuccess(t *testing.T) {
+	t.Parallel()
+	for share, want := range map[float64]string{0: "0%", 0.00001: "<0.1%", 0.012: "1.2%", 0.25: "25%", 0.99999: "99.9%", 1: "100%"} {
+		assert.Equal(t, want, operator.Percent(share))
 	}
 }
 

@@ -18,7 +18,7 @@ func FillPage(ctx context.Context, db queue.DB, filter queue.Filter, page queue.
 		if err != nil {
 			return queue.Listing{}, err
 		}
-		filled.Jobs, filled.Next = append(filled.Jobs, part.Jobs...), part.Next
+		filled.Jobs, filled.Next, filled.Reached = append(filled.Jobs, part.Jobs...), part.Next, part.Reached
 		if filled.Next == 0 || len(filled.Jobs) == page.Limit || giveUp != nil && giveUp(filled.Jobs) {
 			return filled, nil
 		}
