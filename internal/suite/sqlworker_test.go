@@ -572,3 +572,13 @@ func TestASQLWorkerIsWokenOnTheChannel(t *testing.T) {
 	testkit.Exec(t, db, `select queue.subscribe('task', 'audit', queue => 'audits'); select queue.publish('task', '{}')`)
 	assert.Equal(t, "audits", next())
 }
+
+func TestDequeueLooksPastGroupsThatTheirLimitsHoldBack(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	require.NoError(t, queue.SetLimits(t.Context(), db, "default", queue.Limits{Ordered: true}))
+	testkit.Exec(t, db, `select queue.insert('task', '{}', group_name => 'held ' || g, delay => delay)
+		from unnest('{1 hour, 0}'::interval[]) delay, generate_series(1, 2500) g order by delay desc`)
+	free := testkit.Insert(t, db, testkit.Task{}, queue.Group("last"))
+	assert.Equal(t, []int64{free}, sqlIDs(sqlDequeue(t, db, "")))
+}

@@ -235,6 +235,15 @@ func TestStoringAnUnchangedSubscriptionWritesNothing(t *testing.T) {
 	assert.True(t, testkit.Scalar[bool](t, tx, `select pg_current_xact_id_if_assigned() is null`))
 }
 
+func TestASubscriptionCoversItsAliases(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed, queue.Subscription("a"), queue.Aliases("old")), queue.Config{})
+	jobs := append(publish(t, db, queue.Raw("old", []byte(`{}`))), publish(t, db, testkit.Task{})...)
+	require.Equal(t, []string{"old/a", "task/a"}, kindsOf(jobs))
+	testkit.AwaitCount(t, db, queue.StateCompleted, 2)
+}
+
 func TestABatchHandlerHoldsASubscription(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
@@ -251,6 +260,20 @@ func TestABatchHandlerHoldsASubscription(t *testing.T) {
 	}
 	assert.Equal(t, 3, testkit.Receive(t, sizes))
 	testkit.AwaitCount(t, db, queue.StateCompleted, 6)
+}
+
+func TestAPullHoldsASubscription(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	pull := func() int {
+		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{Max: 10, Options: []queue.HandlerOption{queue.Subscription("a", queue.OnQueue("q"))}}, testkit.Accept)
+		require.NoError(t, err)
+		return n
+	}
+	assert.Zero(t, pull())
+	testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("q"))
+	assert.Len(t, publish(t, db, testkit.Task{}), 1)
+	assert.Equal(t, 1, pull())
 }
 
 func TestASQLWorkerHoldsASubscription(t *testing.T) {

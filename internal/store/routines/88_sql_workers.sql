@@ -8,18 +8,21 @@ language sql immutable as $$
     select '@channel'
 $$;
 
--- A receipt names one attempt: the job's id and the claim's token.
-create or replace function @._read_receipt(p_receipt text, out id bigint, out token bigint)
+-- A receipt names one attempt: the job's id and the claim's token. This reads an array of them, in
+-- the order of their ids. places has each one's place in it; one that comes twice counts the first time.
+create or replace function @._read_receipts(p_receipts text[], out places integer[], out ids bigint[], out tokens bigint[])
 language plpgsql immutable as $$
 declare
-    v_id text := split_part(p_receipt, ':', 1);
+    v_bad text;
 begin
-    if p_receipt is null or p_receipt !~ '^[0-9]{1,18}:[0-9a-f]{16}$' then
+    select receipt into v_bad from unnest(p_receipts) receipt where (receipt collate "C" ~ '^[0-9]{1,18}:[0-9a-f]{16}$') is not true limit 1;
+    if found then
         raise invalid_parameter_value using
-            message = format('queue: %s is not a receipt; pass the one that dequeue returned', coalesce(quote_literal(left(p_receipt, 60)), 'null'));
+            message = format('queue: %s is not a receipt; pass the one that dequeue returned', coalesce(quote_literal(left(v_bad, 60)), 'null'));
     end if;
-    id := v_id::bigint;
-    token := ('x' || right(p_receipt, 16))::bit(64)::bigint;
+    select array_agg(place), array_agg(id), array_agg(token) into places, ids, tokens from (
+        select min(place) as place, split_part(receipt, ':', 1)::bigint as id, ('x' || split_part(receipt, ':', 2))::bit(64)::bigint as token
+        from unnest(p_receipts) with ordinality r(receipt, place) group by 2, 3 order by 2, 3) r;
 end
 $$;
 
@@ -30,20 +33,14 @@ returns table (place integer, id bigint, token bigint, row_id tid, has_key boole
 language plpgsql as $$
 #variable_conflict use_column
 declare
-    v_places integer[];
-    v_ids    bigint[];
-    v_tokens bigint[];
+    v_read record := @._read_receipts(p_receipts);
 begin
-    -- A receipt that comes twice holds only the first time.
-    select array_agg(place order by id), array_agg(id order by id), array_agg(token order by id) into v_places, v_ids, v_tokens
-    from (select min(place) as place, id, token from unnest(p_receipts) with ordinality r(receipt, place), @._read_receipt(receipt)
-          group by id, token) r;
-    if exists (select from @.running where id = any(v_ids) and has_key) then
-        perform @._lock_keys(v_ids);
+    if exists (select from @.running where id = any(v_read.ids) and has_key) then
+        perform @._lock_keys(v_read.ids);
     end if;
     return query
     select o.place, o.id, o.token, r.ctid, r.has_key, r.cancel_requested, r.attempt, r.deadline
-    from unnest(v_places, v_ids, v_tokens) o(place, id, token),
+    from unnest(v_read.places, v_read.ids, v_read.tokens) o(place, id, token),
         lateral (select ctid, * from @.running where id = o.id and token = o.token
                  and coalesce(deadline > clock_timestamp(), false) for update) r;
 end
