@@ -24,9 +24,12 @@ func (s Schema) Subscribe(ctx context.Context, db DB, sub model.Subscription) er
 	return s.exec(ctx, db, `select @._subscribe($1, $2, $3::text::jsonb) where @._require_utf8()`, sub.Kind, sub.Name, string(sub.Options))
 }
 
-// Unsubscribe removes a subscription, and reports whether there was one.
+// Unsubscribe removes a subscription, and reports whether there was one. It does not call the SQL
+// function unsubscribe, which only the roles of SQL workers may execute.
 func (s Schema) Unsubscribe(ctx context.Context, db DB, kind, name string) (bool, error) {
-	return value[bool](ctx, s, db, `select @.unsubscribe($1, $2) where @._require_utf8()`, kind, name)
+	return value[bool](ctx, s, db, `
+		with gone as (delete from @.subscription where kind = $1 and name = $2 returning 1)
+		select exists (select from gone) where @._require_utf8()`, kind, name)
 }
 
 // Subscriptions decodes the subscriptions into the public type, by kind and then by name.

@@ -2,6 +2,7 @@ package suite
 
 import (
 	"context"
+	"crypto/rand"
 	"strings"
 	"testing"
 	"time"
@@ -331,4 +332,18 @@ func TestBadEventsAndSubscriptionsAreRefusedBeforeAnySQL(t *testing.T) {
 	queue.Register(reg, testkit.Succeed, queue.Subscription("twice"))
 	_, err := queue.NewPool(db, reg, queue.Config{})
 	require.ErrorContains(t, err, `"task/twice" is registered twice`)
+}
+
+func TestTopicsNeedOnlyTheGrantsOnTables(t *testing.T) {
+	t.Parallel()
+	tx := testkit.Begin(t, queuetest.NewDB(t)) // its rollback removes the role
+	testkit.Exec(t, tx, strings.ReplaceAll(`create role app;
+		grant usage on schema queue to app;
+		grant select, insert, update, delete on all tables in schema queue to app;
+		grant usage on all sequences in schema queue to app;
+		set local role app`, "app", "app_"+rand.Text()))
+	subscribe(t, tx, "a")
+	assert.Len(t, publish(t, tx, testkit.Task{}), 1)
+	require.NoError(t, queue.Unsubscribe(t.Context(), tx, "task", "a"))
+	assert.Empty(t, publish(t, tx, testkit.Task{}))
 }
