@@ -70,6 +70,7 @@ func (a *app) run(ctx context.Context, args []string) exitCode {
 			a.steerCommand(operator.Cancel, "Stop jobs, running ones too, and keep them from running again"),
 			a.steerCommand(operator.Delete, "Remove jobs for good, unless they are running")),
 		group("queues", "Pause, resume and limit queues", a.pauseCommand(), a.resumeCommand(), a.limitCommand()),
+		a.importCommand(),
 	)
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	root.SetArgs(args)
