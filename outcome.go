@@ -16,17 +16,22 @@ import (
 )
 
 // decide turns how a call ended into an outcome for each of its jobs.
-func (w *worker) decide(c *call, callErr error) []model.Outcome {
+func (c *call) decide(callErr error) []model.Outcome {
 	if suspension := c.steps.suspended(); suspension != nil {
 		return []model.Outcome{*suspension}
 	}
+	if callErr != nil {
+		c.failed.Store(true)
+	}
 	outcomes := make([]model.Outcome, len(c.attempts))
 	var delays map[int]time.Duration // by attempt number, so that the jobs of a batch come back together
-	reported := false
+	reported := false                // the error of the whole call
 	for i := range c.attempts {
 		a := &c.attempts[i]
-		err, own := a.errorGiven(callErr), a.ownErr.Load() != nil || a.excluded
-		if a.final != nil {
+		err := a.errorGiven(callErr)
+		if a.late.Load() { // it has not run, whatever its middleware made of that
+			err = errLate
+		} else if a.final != nil {
 			err = *a.final
 		}
 		if err == nil {
@@ -36,47 +41,83 @@ func (w *worker) decide(c *call, callErr error) []model.Outcome {
 		if delays == nil {
 			delays = map[int]time.Duration{}
 		}
-		outcomes[i] = w.outcomeOf(c, a, err, own, delays)
-		switch {
-		case w.onError == nil || outcomes[i].Verdict == model.Snooze:
-		case own:
-			w.onError(fmt.Errorf("job %d: %w", a.job.Info.ID, err))
-		case !reported:
-			reported = true
-			w.onError(err)
+		outcomes[i] = a.outcomeOf(err, delays)
+		if fromCall := a.failedWithCall(); outcomes[i].Verdict != model.Snooze && !(fromCall && reported) {
+			reported = reported || fromCall
+			a.report(outcomes[i], err)
 		}
 	}
 	return outcomes
 }
 
-// outcomeOf decides one job's error, which is its own or else that of the whole call.
-// Reading the error and asking the backoff both run the user's code, so each is isolated.
-func (w *worker) outcomeOf(c *call, a *attempt, err error, own bool, delays map[int]time.Duration) model.Outcome {
+// failedWithCall reports whether the job's error is that of the whole call, and not one of its own.
+func (a *attempt) failedWithCall() bool {
+	return a.call.failed.Load() && a.ownErr.Load() == nil && !a.excluded
+}
+
+// sharesError reports whether other jobs failed with the same error, so that any of them may be its cause.
+func (a *attempt) sharesError() bool { return a.failedWithCall() && a.call.passed > 1 }
+
+// cancelled reports whether someone has cancelled this job, and not just another in its batch.
+func (a *attempt) cancelled() bool {
+	b := a.call.batch
+	return errors.Is(context.Cause(b.Ctx), ErrCancelled) && (len(b.Jobs) == 1 || b.Cancelled(a.job.Info.ID))
+}
+
+// outcomeOf decides one job's error. Reading the error and asking the backoff both run the
+// user's code, so each is isolated.
+func (a *attempt) outcomeOf(err error, delays map[int]time.Duration) model.Outcome {
 	var (
 		o        model.Outcome
 		hasDelay bool
+		verdict  = model.Retry
 	)
-	cause, shared := context.Cause(c.batch.Ctx), !own && c.passed > 1
-	if broke := crash.Isolate(func() error { o, hasDelay = classify(err, cause); return nil }); broke != nil {
+	c := a.call
+	if broke := crash.Isolate(func() error {
+		o, hasDelay = classify(err, context.Cause(c.batch.Ctx))
+		verdict = a.spare(o.Verdict, err)
+		return nil
+	}); broke != nil {
 		o = model.Outcome{Verdict: model.Retry, Failure: model.NewFailure(fmt.Errorf("reading the handler's %T: %w", err, broke))}
 	}
+	half := (min(c.passed, cmp.Or(a.job.MaxBatch, c.passed)) + 1) / 2 // new jobs may have made the batch larger than this one's share
 	switch {
-	case !own && (w.gaveUp != nil && w.gaveUp() || len(c.attempts) > 1 && errors.Is(cause, ErrCancelled)): // the job is not to blame
+	case a.late.Load(): // a smaller batch may get through the middleware whole
+		o.Failure = model.NewFailure(err)
+		o.Failure.MaxBatch = max(half, 1)
+	case verdict == model.Release && o.Verdict != model.Release:
 		o = model.Outcome{Verdict: model.Release}
-	case shared && o.Verdict == model.Fail: // smaller batches will show whose fault it was
-		o.Verdict, o.Delay, hasDelay = model.Retry, 0, false
-	case o.Verdict == model.Retry && !hasDelay:
-		w.backOff(c.handler, a.job.Info.Attempt, &o, delays)
-		if shared && o.Verdict == model.Fail { // the policy allows no more, but the job gets one try alone
+	case verdict != o.Verdict: // smaller batches will show, at once, whose permanent error it was
+		o.Verdict, o.Delay, o.Failure.MaxBatch = verdict, 0, half
+	case verdict == model.Retry && !hasDelay:
+		c.worker.backOff(c.handler, a.job.Info.Attempt, &o, delays)
+		if a.sharesError() && o.Verdict == model.Fail { // the policy allows no more, but the job gets one try alone
 			o.Verdict, o.Delay, o.Failure.MaxBatch = model.Retry, 0, 1
+		} else if c.handler.takesBatch && a.failedWithCall() {
+			o.Failure.MaxBatch = half
 		}
 	}
-	if c.handler.takesBatch && !own && o.Verdict == model.Retry && !hasDelay && o.Failure.MaxBatch == 0 {
-		o.Failure.MaxBatch = max(1, (min(c.passed, cmp.Or(a.job.MaxBatch, c.passed))+1)/2)
-	}
 	o.Attempt = a.job.Attempt
-	w.logFailure(a, o)
 	return o
+}
+
+// spare softens the verdict on err if the job may not be to blame. It gets its attempt back if the call
+// was stopped by a pull's caller or by another job's cancellation, and it does not fail for good
+// through an error that it shares.
+func (a *attempt) spare(verdict model.Verdict, err error) model.Verdict {
+	if verdict != model.Retry && verdict != model.Fail {
+		return verdict
+	}
+	c := a.call
+	cause := context.Cause(c.batch.Ctx)
+	stopped := c.worker.isPull() && c.worker.gaveUp() || errors.Is(cause, ErrCancelled) && !a.cancelled()
+	switch {
+	case stopped && (a.failedWithCall() || errors.Is(err, c.batch.Ctx.Err()) || errors.Is(err, cause)):
+		return model.Release
+	case a.sharesError():
+		return model.Retry
+	}
+	return verdict
 }
 
 // verdictOf reads a handler's error, given why its context ended, if it did.
@@ -129,6 +170,14 @@ func classify(err, cause error) (o model.Outcome, hasDelay bool) {
 // or else to the state of that name. It cannot foresee a [backoff.Stop].
 func NextState(ctx context.Context, job *Info, err error) State {
 	cause := context.Cause(ctx)
+	if c, ok := ctx.Value(callKey{}).(*call); ok && c.handler.takesBatch {
+		if a := c.attemptOf(job.ID); a != nil {
+			if c.worker.isPull() { // its hook is given only the error of the whole call
+				err = a.errorGiven(err)
+			}
+			return a.spare(verdictOf(err, cause), err).NextState(job, a.cancelled())
+		}
+	}
 	return verdictOf(err, cause).NextState(job, errors.Is(cause, ErrCancelled))
 }
 
@@ -150,13 +199,22 @@ func (w *worker) backOff(h *handler, attempt int, o *model.Outcome, known map[in
 	}
 }
 
-func (w *worker) logFailure(a *attempt, o model.Outcome) {
-	if o.Failure == nil {
-		return
+// report passes a job's error to a pull's caller, or logs it for a pool.
+func (a *attempt) report(o model.Outcome, err error) {
+	switch w := a.call.worker; {
+	case w.isPull() && a.failedWithCall():
+		w.onError(err)
+	case w.isPull():
+		w.onError(fmt.Errorf("job %d: %w", a.job.Info.ID, err))
+	case o.Failure != nil:
+		a.logFailure(o)
 	}
-	ctx, job := a.call.batch.Ctx, &a.job.Info
+}
+
+func (a *attempt) logFailure(o model.Outcome) {
+	job := &a.job.Info
 	level, message := slog.LevelWarn, "queue: attempt failed"
-	switch o.Verdict.NextState(job, errors.Is(context.Cause(ctx), ErrCancelled)) {
+	switch o.Verdict.NextState(job, a.cancelled()) {
 	case StateCancelled:
 		level, message = slog.LevelInfo, "queue: job cancelled"
 	case StateFailed:
@@ -165,8 +223,11 @@ func (w *worker) logFailure(a *attempt, o model.Outcome) {
 		message = "queue: attempt given back"
 	}
 	args := []any{"job", job.ID, "kind", job.Kind, "queue", job.Queue, "attempt", job.Attempt, "error", o.Failure.Message}
+	if a.sharesError() {
+		args = append(args, "batch", a.call.passed)
+	}
 	if o.Failure.Stack != "" {
 		args = append(args, "stack", o.Failure.Stack)
 	}
-	w.log.Log(ctx, level, message, args...)
+	a.call.worker.log.Log(a.call.batch.Ctx, level, message, args...)
 }

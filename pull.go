@@ -38,9 +38,9 @@ type Pull struct {
 //
 // It runs fn on them as [RegisterBatchTx] would: fn's writes commit together with the
 // completion of the jobs. An error or a panic rolls back, counts an attempt for each,
-// and is returned. The jobs of a batch that failed are later passed in smaller batches,
-// so one call may run fn several times. fn's context carries the metadata that all of
-// its jobs share.
+// and is returned, as are the errors given to [Job.Fail]. The jobs of a batch that failed
+// are later passed in smaller batches, so one call may run fn several times. fn's context
+// carries the metadata that all of its jobs share.
 //
 // That context derives from ctx. If ctx is cancelled and fn fails, the jobs get
 // their attempts back; a deadline of ctx counts as a [Timeout] does.
@@ -65,18 +65,17 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 	if db == nil {
 		p.addf("the database is nil")
 	}
-	if pull.Max < 0 || pull.Max > 5000 {
-		p.addf("Max must be from 1 to 5000, not %d", pull.Max)
+	if pull.Max < 0 || pull.Max > maxBatchSize {
+		p.addf("Max must be from 1 to %d, not %d", maxBatchSize, pull.Max)
 	}
-	// A pull returns its failures, so it does not log them too.
-	w := &worker{handlers: map[string]*handler{}, log: slog.New(slog.DiscardHandler), onError: p.add}
+	w := &worker{handlers: map[string]*handler{}, onError: p.add}
 	for _, kind := range h.kinds {
 		w.handlers[kind] = h
 	}
 	name := cmp.Or(pull.Queue, h.queue, defaultQueue)
 	inherited, _ := ctx.Value(schemaKey{}).(string)
 	settings := Config{
-		Queues: map[string]int{name: min(max(pull.Max, 1), 5000)}, Schema: cmp.Or(pull.Schema, inherited),
+		Queues: map[string]int{name: min(max(pull.Max, 1), maxBatchSize)}, Schema: cmp.Or(pull.Schema, inherited),
 		Retention: pull.Retention, Lease: pull.Lease, ListenURL: pull.ListenURL, Logger: pull.Logger,
 	}.settings(&p, w.handlers)
 	if len(p) > 0 {

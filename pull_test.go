@@ -3,6 +3,7 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -268,4 +269,71 @@ func TestBatchHasTheMetadataThatItsJobsShare(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 2, n)
+}
+
+func TestPulledBatchIsHalvedAndEachHalfClaimedOnlyWhenItCanBegin(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		err  error
+		want []int
+	}{
+		"error":      {testkit.ErrBoom, []int{4, 4}},
+		"RetryAfter": {queue.RetryAfter(testkit.ErrBoom, 0), []int{8}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := queuetest.NewDB(t)
+			testkit.InsertTasks(t, db, 8)
+			pull := queue.Pull{Max: 8, Options: []queue.HandlerOption{testkit.ConstantBackoff(0)}}
+			_, err := queue.TryDequeue(t.Context(), db, pull, func(context.Context, pgx.Tx, taskBatch) error { return c.err })
+			require.ErrorIs(t, err, testkit.ErrBoom)
+
+			var sizes, running []int
+			n, err := queue.TryDequeue(t.Context(), db, pull, func(_ context.Context, _ pgx.Tx, jobs taskBatch) error {
+				sizes, running = append(sizes, len(jobs)), append(running, testkit.Count(t, db, queue.StateRunning))
+				return nil
+			})
+			require.NoError(t, err)
+			assert.Equal(t, 8, n)
+			assert.Equal(t, c.want, sizes)
+			assert.Equal(t, c.want, running)
+		})
+	}
+}
+
+func TestPullReturnsWhatItsFunctionGaveToFail(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 2)
+	var told []queue.State
+	ctx := queue.WithHooks(t.Context(), queue.Hooks{Pull: func(ctx context.Context, jobs []*queue.Info) (context.Context, func(error)) {
+		return ctx, func(err error) {
+			told = []queue.State{queue.NextState(ctx, jobs[0], err), queue.NextState(ctx, jobs[1], err)}
+		}
+	}})
+	n, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 2}, func(_ context.Context, _ pgx.Tx, jobs taskBatch) error {
+		jobs[1].Fail(queue.Permanent(testkit.ErrBoom))
+		return nil
+	})
+	require.ErrorIs(t, err, testkit.ErrBoom)
+	require.ErrorContains(t, err, fmt.Sprint("job ", ids[1]))
+	assert.Equal(t, 2, n)
+	assert.Equal(t, []string{"completed 1", "failed 1"}, statesAndAttempts(t, db, ids))
+	assert.Equal(t, []queue.State{queue.StateCompleted, queue.StateFailed}, told)
+}
+
+func TestCancelledPullGivesBackTheJobsThatFailedOfIt(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 3)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := queue.TryDequeue(ctx, db, queue.Pull{Max: 3}, func(ctx context.Context, _ pgx.Tx, jobs taskBatch) error {
+		jobs[1].Fail(queue.Permanent(testkit.ErrBoom))
+		cancel()
+		jobs[2].Fail(ctx.Err())
+		return nil
+	})
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, []string{"completed 1", "failed 1", "ready 0"}, statesAndAttempts(t, db, ids))
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cenkalti/backoff/v4"
@@ -35,8 +36,8 @@ var (
 // it as a [*PanicError]. What it returns decides the attempt, unless that transaction
 // has already committed or the job has been suspended.
 //
-// For a batch handler it runs around each job, on a goroutine of its own. The handler is
-// called once, with the batch's context, and next returns each job's own result.
+// For a batch handler it runs around each job, on a goroutine of its own, and next returns that
+// job's result. The handler is called once, with the batch's context and not the one given to next.
 type Middleware func(ctx context.Context, job *Info, next func(context.Context) error) error
 
 // PanicError is a panic in a handler: the Value given to panic, and the goroutine's Stack. If the
@@ -48,21 +49,29 @@ type worker struct {
 	handlers   map[string]*handler
 	middleware []Middleware
 	backoff    func() backoff.BackOff
-	log        *slog.Logger
+	log        *slog.Logger // a pull has none: it returns its failures
 
 	// A pull sets these.
 	gaveUp  func() bool // whether its caller has stopped the call, through no fault of the jobs
 	onError func(error)
 }
 
+func (w *worker) isPull() bool { return w.onError != nil }
+
 // call is one call of a handler, on the jobs of one batch.
 type call struct {
+	worker   *worker
 	batch    *engine.Batch
 	handler  *handler
 	attempts []attempt
 	jobs     typedBatch
 	passed   int // how many jobs the handler was given
 	steps    steps
+	// failed is set once the handler has returned an error for the whole batch.
+	failed atomic.Bool
+	// byID finds the attempts of a batch. It is made when NextState first needs it.
+	byID     map[int64]*attempt
+	byIDOnce sync.Once
 	// returned is set once the handler has returned. The batch lasts longer, through its
 	// commit and the middleware.
 	returned atomic.Bool
@@ -79,6 +88,7 @@ type attempt struct {
 	result   atomic.Pointer[string]
 	ownErr   atomic.Pointer[error] // from Job.Fail, or from decoding the payload
 	excluded bool                  // it is not passed to the handler
+	late     atomic.Bool           // its middleware called next after the batch had gone ahead
 	final    *error                // what the middleware returned for it, if that ran for each job
 }
 
@@ -87,19 +97,16 @@ var errNotBegun = errors.New("the handler did not begin")
 
 // work runs one batch from start to end. However the user's code ends, every job gets an outcome.
 func (w *worker) work(b *engine.Batch) {
-	c := &call{batch: b, handler: w.handlers[b.Jobs[0].Info.Kind], attempts: make([]attempt, len(b.Jobs))}
+	c := &call{worker: w, batch: b, handler: w.handlers[b.Jobs[0].Info.Kind], attempts: make([]attempt, len(b.Jobs))}
 	c.steps.batch = b
 	for i, job := range b.Jobs {
 		c.attempts[i].call, c.attempts[i].job = c, job
 	}
-	crash.Guard(
-		func() error { return c.run(w) },
-		func(err error) { b.End(w.decide(c, err)) },
-	)
+	crash.Guard(c.run, func(err error) { b.End(c.decide(err)) })
 }
 
 // run gives the handler its context, and calls it inside the middleware.
-func (c *call) run(w *worker) error {
+func (c *call) run() error {
 	deadline, ok := c.batch.Begin(c.handler.timeout)
 	if !ok {
 		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(c.batch.Ctx))
@@ -113,13 +120,17 @@ func (c *call) run(w *worker) error {
 	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(c.batch.Ctx, c.batch.Jobs), callKey{}, c), deadline)
 	defer cancel()
 
-	switch a, middleware := &c.attempts[0], w.middleware; {
-	case w.onError != nil:
-		return aroundPull(ctx, c.attempts, c.callHandler)
+	switch a, middleware := &c.attempts[0], c.worker.middleware; {
+	case c.worker.isPull():
+		return aroundPull(ctx, c.attempts, func(ctx context.Context) error {
+			err := c.callHandler(ctx)
+			c.failed.Store(err != nil)
+			return err
+		})
 	case len(middleware) == 0:
 		return c.callHandler(ctx)
-	case len(c.attempts) > 1:
-		c.throughEach(ctx, middleware)
+	case c.handler.takesBatch:
+		return c.throughEach(ctx, middleware)
 	default:
 		a.final = new(through(ctx, middleware, a.info, func(ctx context.Context) error {
 			a.ownErr.Store(nil) // middleware may call next again
@@ -142,6 +153,11 @@ func through(ctx context.Context, middleware []Middleware, job *Info, last func(
 // A job that does not decode fails alone.
 func (c *call) callHandler(ctx context.Context) error {
 	c.passed = 0
+	for i := range c.attempts { // counted first, since decoding can end the goroutine
+		if !c.attempts[i].excluded {
+			c.passed++
+		}
+	}
 	for i := range c.attempts {
 		a := &c.attempts[i]
 		if a.excluded {
@@ -150,8 +166,7 @@ func (c *call) callHandler(ctx context.Context) error {
 		if err := crash.Recovering(func() error { return c.jobs.decode(i) }); err != nil {
 			a.ownErr.Store(new(err))
 			a.excluded = true
-		} else {
-			c.passed++
+			c.passed--
 		}
 	}
 	return crash.Recovering(func() error {
@@ -188,6 +203,17 @@ func (c *call) completions() []model.Outcome {
 		}
 	}
 	return outcomes
+}
+
+// attemptOf returns the call's attempt on a job, or nil.
+func (c *call) attemptOf(id int64) *attempt {
+	c.byIDOnce.Do(func() {
+		c.byID = make(map[int64]*attempt, len(c.attempts))
+		for i := range c.attempts {
+			c.byID[c.attempts[i].job.Info.ID] = &c.attempts[i]
+		}
+	})
+	return c.byID[id]
 }
 
 // errorGiven returns the job's error, given what its handler returned.
