@@ -41,9 +41,11 @@
 //  6. A failed job stays until someone retries or deletes it.
 //  7. The database's clock decides what is due. Notifications only speed things up.
 //  8. A job is claimed only when its handler can begin: a worker is free and, for
-//     [RegisterTx], a connection is open.
+//     a transactional handler or a pull, a connection is open.
 //  9. A job's end and all that follows from it, such as freeing its key and inserting
 //     its alert, commit together, whoever ends it and however.
+//  10. A finished [Step] does not run again, and no [Signal] is missed, whether it or
+//     the [Await] comes first.
 //
 // # Where to look
 //
@@ -51,6 +53,9 @@
 //   - What a handler can return: nil, an error, [Permanent], [RetryAfter], [Snooze].
 //   - Results: [Job.SetResult], [Job.SetProgress], [Waiter].
 //   - Tenants and third-party quotas: [Group], [Limits].
+//   - Many jobs in one call: [RegisterBatch], [RegisterBatchTx].
+//   - One event for several handlers: [Publish], [Subscription].
+//   - Workflows: [After], [OnFailure], [Step], [Await].
 //   - Without a pool: [TryDequeue], [Dequeue].
 //   - Looking and steering: [Get], [List], [Stats], [Diagnose], [Cancel], [Retry],
 //     [Pause], [SetAlert].

@@ -26,6 +26,7 @@ type audit struct {
 	jobs    map[int64]*stored
 	runs    map[run]witnessed
 	effects map[int64][]int64 // for each job, the claims whose transactions committed
+	steps   []event
 
 	violations []string
 }
@@ -37,6 +38,8 @@ type stored struct {
 	state              queue.State
 	script             script
 	claimed            int64 // by its last run
+	finished           int64
+	followUpFor        int64
 	tick               int64
 	alertFor           int64
 	result             string
@@ -89,9 +92,11 @@ func newAudit(s *scene, c *client) *audit {
 		select id, kind, queue, coalesce(group_name, ''), state, payload::text, nullif(errors, '[]')::text,
 		       coalesce(extract(epoch from started_at) * 1000000, 0)::bigint, coalesce(extract(epoch from tick), 0)::bigint,
 		       coalesce(metadata->>'queue.alert_for', '0')::bigint, coalesce(result #>> '{}', ''),
-		       coalesce((select encode(unique_key, 'hex') from queue.job j where j.id = jobs.id and debounced), '')
+		       coalesce((select encode(unique_key, 'hex') from queue.job j where j.id = jobs.id and debounced), ''),
+		       coalesce(extract(epoch from finished_at) * 1000000, 0)::bigint, coalesce(metadata->>'queue.follow_up_for', '0')::bigint
 		from queue.jobs`,
-		[]any{&job.id, &job.kind, &job.queue, &job.group, &job.state, &payload, &errors, &job.claimed, &job.tick, &job.alertFor, &job.result, &job.debounceKey},
+		[]any{&job.id, &job.kind, &job.queue, &job.group, &job.state, &payload, &errors, &job.claimed, &job.tick, &job.alertFor, &job.result, &job.debounceKey,
+			&job.finished, &job.followUpFor},
 		func() error {
 			job := job
 			if a.jobs[job.id] != nil {
@@ -131,6 +136,8 @@ func (a *audit) witness(e event) {
 	case ended:
 		r.end, r.ok = e.At, e.Err == ""
 		a.runs[e.run()] = r
+	case stepCalled, stepReturned:
+		a.steps = append(a.steps, e)
 	}
 }
 
@@ -146,6 +153,10 @@ func (a *audit) check() {
 		a.checkEffect(job)
 	}
 	a.checkAlerts()
+	a.checkFollowUps()
+	a.checkSubscriptions()
+	a.checkDependants()
+	a.checkSteps()
 	a.checkTicks()
 	a.checkLimits()
 	a.checkDebouncedKeys()
@@ -172,11 +183,11 @@ func (a *audit) checkNothingElseExistsOrRan() {
 		_, wanted := a.client.want[id]
 		switch {
 		case wanted:
-		case job.tick == 0 && job.alertFor == 0:
+		case job.tick == 0 && job.alertFor == 0 && job.followUpFor == 0:
 			a.violated("job %d was never committed", id)
 		case job.tick != 0 && job.state == queue.StateReady: // it came as the pools stopped
 		case job.state != queue.StateCompleted:
-			a.violated("job %d, a tick or an alert, is %s", id, job.state)
+			a.violated("job %d, a tick, an alert or a follow-up, is %s", id, job.state)
 		}
 	}
 	for r, w := range a.runs {
@@ -210,7 +221,7 @@ func (a *audit) checkOutcome(job *stored) {
 func (a *audit) checkEffect(job *stored) {
 	effects := a.effects[job.id]
 	want := 0
-	if job.kind == (transactional{}).Kind() && job.state == queue.StateCompleted {
+	if job.kind != (plain{}).Kind() && job.kind != (workflow{}).Kind() && job.state == queue.StateCompleted {
 		want = 1
 	}
 	if len(effects) != want {
@@ -312,6 +323,7 @@ var tableFaults = map[string]string{
 		group by id having count(stored) <> 1`,
 	"job %d is gone, but its state is left":    `select id from queue._job_state except select id from queue.job`,
 	"job %d is gone, but its details are left": `select id from queue.job_detail except select id from queue.job`,
+	"job %d is gone, but its steps are left":   `select job_id from queue.step except select id from queue.job`,
 	"job %d is still blocked":                  `select id from queue.blocked`,
 	"job %d still holds a key":                 `select job_id from queue.job_key where until is null`,
 	"job %d is still next in line for a key":   `select next_id from queue.job_key where next_id is not null`,
@@ -336,7 +348,7 @@ func (a *audit) figures() string {
 		alerts += int(min(job.alertFor, 1))
 		for _, e := range job.errors {
 			switch {
-			case strings.Contains(e.Message, "died or lost its lease"):
+			case strings.Contains(e.Message, "died or lost its lease"), strings.Contains(e.Message, "within its lease"):
 				rescues++
 			case e.Stack != "":
 				panics++

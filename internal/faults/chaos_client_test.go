@@ -30,6 +30,7 @@ type client struct {
 	mu        sync.Mutex // guards the rest
 	committed map[int64]bool
 	want      map[int64]expectation
+	published []int64 // the batches that published an event
 	told      map[string]int
 }
 
@@ -38,13 +39,17 @@ type expectation struct {
 	state  queue.State // deleted, if empty
 	alerts int
 	batch  int64 // of the payload that runs, if it may have been replaced
+
+	followUps int
+	after     []int64 // the jobs that must end before its script begins
+	neverRuns bool
 }
 
 func newClient(s *scene) *client {
 	s.exec(`create table batch (n bigint primary key, committed boolean not null)`)
 	return &client{
 		ctx: s.t.Context(), db: s.db, waiter: queue.NewWaiter(s.db),
-		committed: map[int64]bool{0: true}, // the library's own inserts: ticks and alerts
+		committed: map[int64]bool{0: true}, // the library's own inserts: ticks, alerts and follow-ups
 		want:      map[int64]expectation{}, told: map[string]int{},
 	}
 }
@@ -101,13 +106,17 @@ func (c *client) expect(id int64, e expectation) {
 
 // insert commits one job, which must end in state.
 func (c *client) insert(p queue.Payload, state queue.State, opts ...queue.InsertOption) (int64, error) {
+	return c.insertExpecting(p, expectation{state: state}, opts...)
+}
+
+func (c *client) insertExpecting(p queue.Payload, e expectation, opts ...queue.InsertOption) (int64, error) {
 	var in queue.Inserted
 	err := c.transact(func(tx pgx.Tx, _ int64) (err error) {
 		in, err = queue.Insert(c.ctx, tx, p, opts...)
 		return err
 	})
 	if err == nil {
-		c.expect(in.ID, expectation{state: state})
+		c.expect(in.ID, e)
 	}
 	return in.ID, err
 }

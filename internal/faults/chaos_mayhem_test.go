@@ -18,7 +18,7 @@ import (
 
 const (
 	chaosLease = 2 * time.Second
-	pools      = 4 // and one puller
+	pools      = 4 // beside one puller and one SQL worker
 )
 
 // mayhem owns a chaos run's workers, and causes its faults.
@@ -72,17 +72,21 @@ var faults = []fault{
 
 func newMayhem(s *scene, random *rand.Rand) *mayhem {
 	m := &mayhem{scene: s, random: random, counts: map[string]int{}}
-	queues := map[string]int{"default": 50, "paused": 2}
+	queues := map[string]int{"default": 50, "paused": 2, "ambush": 1}
 	for name := range chaosLimits {
 		queues[name] = 4
 	}
-	for n := range pools + 1 {
+	for n := range pools + 2 {
 		network := newProxy(s.t, s.server.Addr())
 		// The timeout is what frees a handler whose connection has gone silent.
-		sp := spec{URL: s.url(via(network.addr())), Lease: chaosLease, Grace: time.Second, Timeout: 5 * time.Second, Queues: queues, Ticking: true}
-		if n == pools {
+		sp := spec{URL: s.url(via(network.addr())), Lease: chaosLease, Grace: time.Second, Timeout: 5 * time.Second, Queues: queues, Ticking: true, AllKinds: true}
+		switch n {
+		case pools:
 			// A pull dials through the application's pool, whose default is to wait two minutes.
 			sp.Pull, sp.URL = "pulled", s.url(via(network.addr()), param("connect_timeout", "2"))
+		case pools + 1:
+			sp.SQLQueues = []string{"default", "concurrency", "ordered"}
+			sp.URL = s.url(via(network.addr()), param("connect_timeout", "2"))
 		}
 		m.seats = append(m.seats, &seat{s.spawn(sp), network})
 	}
@@ -97,9 +101,10 @@ func (m *mayhem) awaitHealthy() {
 }
 
 // ambush opens a run with the one fault that is not left to chance: a worker is
-// frozen inside a handler's transaction until another has completed the job.
+// frozen inside a handler's transaction until another has completed the job. Only
+// pools work the job's queue.
 func (m *mayhem) ambush(c *client) {
-	id, err := c.insert(transactional{Freeze: true}, queue.StateCompleted)
+	id, err := c.insert(transactional{Freeze: true}, queue.StateCompleted, queue.OnQueue("ambush"))
 	require.NoError(m.t, err)
 	m.awaitState(id, queue.StateCompleted)
 	for _, w := range m.workers {

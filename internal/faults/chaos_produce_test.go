@@ -20,12 +20,14 @@ const batchEvery = 120 * time.Millisecond
 // order is a job that the producer is about to insert.
 type order struct {
 	script
-	inTx bool
-	opts []queue.InsertOption
+	inTx, inBatch bool
+	opts          []queue.InsertOption
 }
 
 func (o order) payload(batch int64) queue.Payload {
-	if o.Batch = batch; o.inTx {
+	if o.Batch = batch; o.inBatch {
+		return queue.With(batched(o.script), o.opts...)
+	} else if o.inTx {
 		return queue.With(transactional(o.script), o.opts...)
 	}
 	return queue.With(plain(o.script), o.opts...)
@@ -83,6 +85,10 @@ func drawBatch(random *rand.Rand, size int) (orders []order) {
 			o.Sleep, o.Result = 200*time.Millisecond, true
 		case n < 45:
 			o.opts = []queue.InsertOption{queue.Delay(300 * time.Millisecond), queue.Priority(random.IntN(9) - 4)}
+		case n < 145:
+			o.inBatch = true
+		case n < 150:
+			o.inBatch, o.Sleep, o.Result = true, 50*time.Millisecond, true
 		}
 		switch n := random.IntN(1000); {
 		case n < 15:

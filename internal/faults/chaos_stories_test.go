@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -31,6 +32,10 @@ var stories = []story{
 	{"Retry", (*client).retry},
 	{"Delete", (*client).delete},
 	{"Pause", (*client).pause},
+	{"Publish", (*client).publish},
+	{"After", (*client).after},
+	{"OnFailure", (*client).onFailure},
+	{"steps", (*client).steps},
 }
 
 // urgent puts a story's job ahead of any backlog.
@@ -203,4 +208,92 @@ func (c *client) pause(pause func()) error {
 		err = fmt.Errorf("job %d ran on a paused queue", id)
 	}
 	return err
+}
+
+// publish commits one event, and rolls another back.
+func (c *client) publish(func()) error {
+	var (
+		jobs      []queue.Inserted
+		published int64
+	)
+	for _, end := range []error{errRollback, nil} {
+		err := c.transact(func(tx pgx.Tx, batch int64) (err error) {
+			published = batch
+			jobs, err = queue.Publish(c.ctx, tx, announced{Batch: batch, Sleep: 10 * time.Millisecond, Fails: int(batch % 2)}, urgent)
+			return cmp.Or(err, end)
+		})
+		if !errors.Is(err, end) {
+			return err
+		}
+	}
+	for _, in := range jobs {
+		c.expect(in.ID, expectation{state: queue.StateCompleted})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.published = append(c.published, published)
+	return nil
+}
+
+// after inserts a job while its dependencies, one for each sort of handler, are ending.
+func (c *client) after(pause func()) error {
+	const work = 50 * time.Millisecond
+	var ids []int64
+	for _, p := range []queue.Payload{plain{Sleep: work, Fails: 1}, transactional{Sleep: work}, batched{}} {
+		id, err := c.insert(p, queue.StateCompleted, urgent)
+		if err != nil {
+			return err
+		}
+		ids = append(ids, id)
+	}
+	pause()
+	id, err := c.insertExpecting(transactional{}, expectation{state: queue.StateCompleted, after: ids}, urgent, queue.After(ids...))
+	if err == nil {
+		_, err = c.wait(id, queue.StateCompleted)
+	}
+	return err
+}
+
+// onFailure fails a job that has a follow-up and two dependants. One accepts any end. The other
+// stays blocked until a second dependency is cancelled.
+func (c *client) onFailure(pause func()) error {
+	doomed, err := c.insertExpecting(transactional{Sleep: 50 * time.Millisecond, Doomed: true},
+		expectation{state: queue.StateFailed, alerts: 1, followUps: 1}, urgent, queue.OnFailure(transactional{}))
+	if err != nil {
+		return err
+	}
+	distant, err := c.insert(plain{}, queue.StateCancelled, queue.Delay(never))
+	if err != nil {
+		return err
+	}
+	pause()
+	_, err = c.insertExpecting(plain{}, expectation{state: queue.StateCancelled, neverRuns: true}, urgent, queue.After(distant, doomed))
+	if err != nil {
+		return err
+	}
+	last, err := c.insertExpecting(plain{}, expectation{state: queue.StateCompleted, after: []int64{doomed}}, urgent, queue.AfterEnd(doomed))
+	if err == nil {
+		err = c.steer(queue.Cancel, distant)
+	}
+	if err == nil {
+		_, err = c.wait(last, queue.StateCompleted)
+	}
+	return err
+}
+
+// steps sends a workflow's signal at about the time when it begins to wait. The workflow then fails
+// once, so that a further run passes over all of its steps.
+func (c *client) steps(pause func()) error {
+	joined, err := c.insert(plain{}, queue.StateCompleted, urgent, queue.Delay(300*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	signal := c.newKey()
+	_, err = c.insertExpecting(workflow{Text: signal, Join: joined, Fails: 1}, expectation{state: queue.StateCompleted, after: []int64{joined}}, urgent)
+	if err != nil {
+		return err
+	}
+	pause()
+	pause()
+	return c.transact(func(tx pgx.Tx, _ int64) error { return queue.Signal(c.ctx, tx, signal, signal) })
 }

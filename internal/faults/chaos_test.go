@@ -95,6 +95,8 @@ func runChaos(s *scene, p plan) (violations []string) {
 		require.NoError(t, queue.SetLimits(t.Context(), s.db, name, limits))
 	}
 	require.NoError(t, queue.SetAlert(t.Context(), s.db, transactional{}))
+	require.NoError(t, queue.Subscribe(t.Context(), s.db, announced{}.Kind(), sqlSubscription))
+	s.exec(`create table step_effect (job bigint not null, run text not null)`)
 	m := newMayhem(s, p.random(0))
 	m.ambush(c)
 

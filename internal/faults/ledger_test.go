@@ -19,6 +19,9 @@ const (
 	healthy   = "healthy"   // Pool.Health became nil
 	unhealthy = "unhealthy" // or an error
 	returned  = "returned"  // Pool.Run did
+
+	stepCalled   = "step called"   // a step's function began
+	stepReturned = "step returned" // Step or StepTx returned a value, new or stored
 )
 
 // event is one line of a ledger. Times are Unix microseconds; workers and servers
@@ -31,6 +34,8 @@ type event struct {
 	Claimed int64  `json:"c,omitzero"` // by the database's record
 	Batch   int64  `json:"b,omitzero"`
 	Cause   string `json:"cause,omitzero"` // of the handler's context, if that had ended
+	Step    string `json:"s,omitzero"`
+	Value   string `json:"v,omitzero"` // of the step
 	Err     string `json:"err,omitzero"`
 }
 

@@ -135,13 +135,16 @@ func TestPoolBehindPgBouncerPollsAndRescues(t *testing.T) {
 func TestPoolBehindPgBouncerIsWokenThroughListenURL(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
-	w := s.start(spec{URL: s.url(s.pgbouncer(), queryMode("exec")), ListenURL: s.url(), Poll: never})
-	s.awaitBackend(w, listening)
+	// PgBouncer's idle sessions outlive the worker, and can have the same last statement as a listener.
+	role, login := s.newRole()
+	listener := fmt.Sprintf("usename = '%s' and %s", role, listening)
+	w := s.start(spec{URL: s.url(s.pgbouncer(), queryMode("exec")), ListenURL: s.url(login), Poll: never})
+	s.awaitBackend(w, listener)
 	time.Sleep(1500 * time.Millisecond) // for the looks that follow a wake-up
 
 	s.completesFirstTime(s.insert(plain{}))
 	w.stop()
-	s.awaitNoBackend(w, listening)
+	s.awaitNoBackend(w, listener)
 }
 
 // openPool returns an application's pool that is closed when the test ends.

@@ -19,7 +19,8 @@ import (
 // script says what a job's handler does, in the order of the fields.
 type script struct {
 	Batch int64  `json:",omitzero"` // the transaction that inserted it
-	Text  string `json:",omitzero"` // only carried
+	Text  string `json:",omitzero"` // only carried; a workflow awaits the signal of this name
+	Join  int64  `json:",omitzero"` // the job that a workflow joins
 
 	Query    string        `json:",omitzero"` // run in the handler's transaction, on the first attempt
 	Hog      bool          `json:",omitzero"` // keep one of the application's connections
@@ -40,11 +41,31 @@ type plain script
 
 func (plain) Kind() string { return "plain" }
 
-// transactional is worked by one from RegisterTx, or by a pull. Before its script
+// transactional is worked by one from RegisterTx, by a pull or by the SQL worker. Before its script
 // it adds a row to the table effect.
 type transactional script
 
 func (transactional) Kind() string { return "transactional" }
+
+// batched is like transactional, for a handler from RegisterBatchTx.
+type batched script
+
+func (batched) Kind() string { return "batched" }
+
+// announced is an event. Each of its subscriptions works it as a transactional job.
+type announced script
+
+func (announced) Kind() string { return "announced" }
+
+const singleSubscription, batchSubscription, sqlSubscription = "single", "batch", "sql"
+
+var subscriptions = []string{singleSubscription, batchSubscription, sqlSubscription}
+
+// scripted is any of the payloads that are a script.
+type scripted interface {
+	plain | transactional | batched | announced | workflow
+	queue.Payload
+}
 
 // runName tells one run of a job from another, in what the job stores.
 func runName(claimed int64) string { return fmt.Sprintf("run %d", claimed) }
@@ -53,11 +74,29 @@ func eventOf(what string, job *queue.Info) event {
 	return event{What: what, Job: job.ID, Attempt: job.Attempt, Claimed: job.StartedAt.UnixMicro()}
 }
 
-// perform is the handler of both kinds. tx is nil for a plain job.
-func perform[T interface {
-	plain | transactional
-	queue.Payload
-}](ctx context.Context, w *worker, tx pgx.Tx, job *queue.Job[T]) (err error) {
+// performEach is a batch handler. An error fails its job alone, and a panic the whole batch.
+func performEach[T scripted](w *worker) func(context.Context, pgx.Tx, []*queue.Job[T]) error {
+	return func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[T]) error {
+		for _, job := range jobs {
+			savepoint, err := tx.Begin(ctx)
+			if err != nil {
+				return err
+			}
+			end := savepoint.Commit
+			if err := perform(ctx, w, savepoint, job); err != nil {
+				job.Fail(err)
+				end = savepoint.Rollback
+			}
+			if err := end(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// perform follows a job's script. tx is nil for a job that has no transaction.
+func perform[T scripted](ctx context.Context, w *worker, tx pgx.Tx, job *queue.Job[T]) (err error) {
 	s, e := script(job.Payload), eventOf(started, &job.Info)
 	e.Batch = s.Batch
 	name := runName(e.Claimed)

@@ -41,10 +41,12 @@ type spec struct {
 	Lease, Grace, Poll time.Duration
 	Timeout            time.Duration // of handlers
 	Ticking            bool          // declare a schedule that ticks each second
+	AllKinds           bool          // also have batch handlers, subscriptions and a handler with steps
 
 	// In place of running a pool:
-	Pull    string // take this queue's jobs with TryDequeue
-	Migrate string // migrate this schema
+	Pull      string   // take this queue's jobs with TryDequeue
+	SQLQueues []string // take these queues' jobs with the SQL functions
+	Migrate   string   // migrate this schema
 
 	Name, Dir string // set by scene.spawn
 }
@@ -85,12 +87,14 @@ func workerMain(specJSON string) error {
 		err = queue.Migrate(stop, queue.InSchema(w.app, w.Migrate))
 	case w.Pull != "":
 		w.pull(stop)
+	case w.SQLQueues != nil:
+		w.workBySQL(stop)
 	default:
 		err = w.runPool(stop)
 	}
 	abandoned := goleak.IgnoreAnyFunction(runtime.FuncForPC(reflect.ValueOf((*worker).awaitGate).Pointer()).Name())
-	// A pull's connection is the application's, whose clean-up is pgx's affair.
-	if w.Pull == "" {
+	// A pull's or a SQL worker's connection is the application's, whose clean-up is pgx's affair.
+	if w.Pull == "" && w.SQLQueues == nil {
 		if leak := findLeak(before, abandoned); leak != nil {
 			return leak
 		}
@@ -126,6 +130,14 @@ func (w *worker) runPool(stop context.Context) error {
 	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[transactional]) error {
 		return perform(ctx, w, tx, job)
 	}, w.options()...)
+	if w.AllKinds {
+		queue.RegisterBatchTx(reg, performEach[batched](w), append(w.options(), queue.BatchSize(8), queue.Linger(50*time.Millisecond))...)
+		queue.RegisterBatchTx(reg, performEach[announced](w), append(w.options(), queue.Subscription(batchSubscription))...)
+		queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[announced]) error {
+			return perform(ctx, w, tx, job)
+		}, append(w.options(), queue.Subscription(singleSubscription))...)
+		queue.Register(reg, w.runWorkflow, w.options()...)
+	}
 
 	cfg := queue.Config{
 		Queues: w.Queues, Lease: w.Lease, ShutdownGrace: w.Grace, Poll: w.Poll, ListenURL: w.ListenURL,
