@@ -356,6 +356,7 @@ func TestFailuresThatDifferInIDsFormOneGroup(t *testing.T) {
 		},
 		"dial tcp <*>: timeout after <*>":       {"dial tcp 10.0.0.1:5432: timeout after 1.5s", "dial tcp db-2.internal:80: timeout after 30ms"},
 		"no mailbox <*> (GET /users/<*>?x=<*>)": {"no mailbox ann@example.com (GET /users/1?x=2)", "no mailbox b.o+7@mail.example.org (GET /users/22?x=3)"},
+		`C:\tmp is <*>% full`:                   {`C:\tmp is 98% full`, `C:\tmp is 99% full`},
 		"status 500":                            {"status 500", "status 500"},
 		"request 7 refused":                     {"request 7 refused"},
 	}

@@ -49,7 +49,10 @@ language sql stable as $$
         'coalesce(grp, '''') = any(' || quote_literal(groups) || ')',
         '(coalesce(errors->-1->>''message'', '''') = any(' || quote_literal(errors) || ')'
             || case when strpos(errors::text, '<*>') = 0 then ''
-               else $sql$ or @._error_pattern(errors->-1->>'message') = any($sql$ || quote_literal(errors) || ')' end || ')',
+               -- LIKE spares most messages the much slower search for their pattern.
+               else $sql$ or errors->-1->>'message' like any($sql$ || quote_literal(array(
+                       select replace(regexp_replace(e, '[%_\\]', '\\\&', 'g'), '<*>', '%') from unnest(errors) e))
+                   || $sql$) and @._error_pattern(errors->-1->>'message') = any($sql$ || quote_literal(errors) || ')' end || ')',
         (select string_agg(@._text_condition(in_payload, in_error), ' and ') from jsonb_to_recordset(searches) s(in_payload text[], in_error text)),
         'created_at >= ' || quote_literal(created_after),
         'created_at < ' || quote_literal(created_before),

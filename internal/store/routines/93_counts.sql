@@ -1,42 +1,53 @@
 -- Counting jobs in a time that does not grow with the tables. A table of up to 16 MiB is
--- read whole. Of a larger one, a sample of that size is read. The sample's seed is fixed,
+-- read whole. Of a larger one, a sample of half that size is read. The sample's seed is fixed,
 -- so that estimates hold still and their pages stay cached.
 
--- The percentage of a table that makes 2,048 pages. The table is named by a null of its row type.
+-- The percentage of a table to read: all of up to 2,048 pages, and otherwise what makes 1,024.
+-- The table is named by a null of its row type.
 create or replace function @._sample_percent(p_row anyelement) returns real
 language sql stable as $$
-    select 100.0 * 2048 / greatest(2048, pg_relation_size(typrelid) / current_setting('block_size')::integer)
-    from pg_type where oid = pg_typeof(p_row)
+    select case when pages <= 2048 then 100 else 100.0 * 1024 / pages end
+    from pg_type, lateral (select pg_relation_size(typrelid) / current_setting('block_size')::integer as pages) size
+    where oid = pg_typeof(p_row)
 $$;
 
--- Counts the table waiting. If it is large, each range of each queue is first counted by its
--- index, so that three jobs beside a million are still three. Only a range that has more
--- jobs than its budget is estimated.
+-- Counts the table waiting. If it is large, each range of each queue is also counted by its index,
+-- so that three jobs beside a million are still three. Only a range that has more jobs than its budget
+-- is estimated. Where the sample leaves no doubt of that, the index gives just the front of the range.
 create or replace function @._count_waiting()
 returns table (queue text, kind text, state text, jobs bigint, estimated boolean, oldest timestamptz)
 language plpgsql stable rows 10 @pinned_plans as $$
 #variable_conflict use_column
 declare
+    v_now     timestamptz := statement_timestamp();
     v_percent real := @._sample_percent(null::@.waiting);
     v_queues  text[] := case when v_percent < 100 then @._waiting_queues() end;
     v_most    integer := @._range_budget(v_queues);
+    v_front   integer := greatest(100, v_most / 10);
 begin
     return query
-    with by_index as (
+    with sampled as materialized (
+        -- Grouping by booleans is much quicker than by the names of ranges and states.
+        select case when grouped then 'grouped' when due then 'due' else 'later' end as range, queue, kind,
+               @._waiting_state(oldest, attempted::integer) as state, round(n * 100 / v_percent::numeric)::bigint as n, oldest
+        from (select queue, kind, grp is not null as grouped, run_at <= v_now as due, run_at > v_now and attempt > 0 as attempted,
+                     count(*) as n, min(run_at) as oldest
+              from @.waiting tablesample system (v_percent) repeatable (1) group by 1, 2, 3, 4, 5) s
+    ), surely_large as (
+        -- Either the sample itself has that many, or it has far too many to be chance.
+        select range, queue from sampled where v_percent < 100 group by 1, 2
+        having sum(n) * v_percent / 100 > v_most or sum(n) > 4 * v_most and sum(n) * v_percent / 100 > 1000
+    ), by_index as (
         select r.range, q.queue collate "C" as queue, j.kind collate "C" as kind, @._waiting_state(j.run_at, j.attempt) as state,
                count(*) as n, min(j.run_at) as oldest
-        from unnest(v_queues) q(queue), @._waiting_range r,
-             lateral (select * from @._waiting_in_range(q.queue, r.range) limit v_most + 1) j
+        from unnest(v_queues) q(queue), @._waiting_range r, lateral (
+            select * from @._waiting_in_range(q.queue, r.range)
+            limit case when (r.range, q.queue) in (select * from surely_large) then v_front else v_most + 1 end) j
         group by 1, 2, 3, 4
     ), over_budget as (
         select range, queue from by_index group by 1, 2 having sum(n) > v_most
-    ), sampled as (
-        select case when grp is not null then 'grouped' when run_at <= statement_timestamp() then 'due' else 'later' end as range,
-               queue, kind, @._waiting_state(run_at, attempt) as state,
-               round(count(*) * 100 / v_percent::numeric)::bigint as n, min(run_at) as oldest
-        from @.waiting tablesample system (v_percent) repeatable (1)
-        where v_percent = 100 or exists (select from over_budget)
-        group by 1, 2, 3, 4
+        union all
+        select * from surely_large
     )
     select queue collate "default", kind collate "default", state, max(n), (range, queue) in (select * from over_budget), min(oldest)
     from (
@@ -48,7 +59,7 @@ begin
         select o.range, o.queue, j.kind, 'ready', count(*), min(j.run_at)
         from over_budget o, lateral (
             select kind, run_at from @.waiting where queue = o.queue and grp is not null and parked_until is null
-            order by priority desc limit v_most) j
+            order by priority desc limit v_front) j
         where o.range = 'grouped' group by 1, 2, 3
         union all
         -- That the sample found no job in a state is an estimate too. These rows have no kind.
