@@ -84,8 +84,9 @@ func atTightestLimit(q store.QueueStatus) store.QueueStatus {
 	limit := int64(q.Limits.Concurrency)
 	switch {
 	case q.RateReachedLately:
-		q.RateReached = true
+		q.RateReached, q.Running = true, 0 // or a looser limit would come and go beside it
 	case allGroupsLimited && (groupSlots < capacity(q) || q.Pools == 0):
+		q.Running = 0
 		for i := range q.Groups {
 			q.Groups[i].Running = q.Groups[i].Concurrency
 		}

@@ -510,6 +510,10 @@ func TestDiagnoseASubscriptionThatNobodyWorks(t *testing.T) {
 	require.Len(t, found, 1)
 	assert.True(t, found[0].Urgent)
 	assert.Equal(t, `Nothing works subscription "audit" to kind "task" in queue "default", and 1 job is ready.`, found[0].Problem)
+
+	subs, err := queue.Subscriptions(t.Context(), db)
+	require.NoError(t, err)
+	assert.Equal(t, []int64{1, 0}, []int64{subs[0].Backlog, subs[1].Backlog})
 }
 
 func TestSQLWorkersCountAsWorkingTheirKinds(t *testing.T) {
@@ -576,4 +580,23 @@ func TestDiagnoseNamesAGroupsOwnLimit(t *testing.T) {
 	assert.Contains(t, found[0].Problem, `group "free" has reached the limit of 1 `)
 	assert.Contains(t, found[1].Problem, `group "gold" has reached the limit of 3 `)
 	assert.Equal(t, found[1:], explainJob(t, db, gold[3]))
+}
+
+func TestALingeringBatchIsNoFault(t *testing.T) {
+	t.Parallel()
+	db, reg := queuetest.NewDB(t), queue.NewRegistry()
+	queue.RegisterBatchTx(reg, testkit.Accept, queue.BatchSize(5), queue.Linger(time.Hour))
+	testkit.StartPool(t, db, reg, queue.Config{Queues: testkit.Workers(1)})
+
+	tx := testkit.Begin(t, db) // so that the pool cannot see the jobs
+	ids := testkit.InsertTasks(t, tx, 4)
+	backdate(t, tx, 10*time.Minute)
+	assert.Empty(t, diagnose(t, tx))
+	assert.Contains(t, findingOf(t, explainJob(t, tx, ids[0]), "lingering").Problem, "a batch of 5")
+
+	fifth := testkit.Insert(t, tx, testkit.Task{})
+	assert.Equal(t, []string{"stalled"}, codesOf(t, diagnose(t, tx)), "the batch is full")
+	testkit.Exec(t, tx, `delete from queue.waiting where id = $1`, fifth)
+	backdate(t, tx, time.Hour)
+	assert.Equal(t, []string{"stalled"}, codesOf(t, diagnose(t, tx)), "its time is up")
 }

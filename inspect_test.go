@@ -132,6 +132,26 @@ func TestFilterByTime(t *testing.T) {
 	assertMatches(t, db, queue.Filter{FinishedAfter: then}, old[1])
 }
 
+func TestASchedulesJobsAndHowTheLastOneEnded(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	testkit.Insert(t, db, testkit.Chore{})
+	testkit.StartPool(t, db, testkit.Tasks(testkit.Returning(queue.Permanent(testkit.ErrBoom))), queue.Config{
+		Logger: testkit.Silent, Schedules: []queue.Schedule{{Name: "it's yearly", Cron: "0 0 1 6 *", Payload: testkit.Task{}}},
+	})
+	testkit.Eventually(t, "the schedule is stored", func() bool { return len(testkit.Schedules(t, db)) == 1 })
+	assert.Zero(t, testkit.Schedules(t, db)["it's yearly"].LastJobID)
+	testkit.Exec(t, db, `update queue.schedule set next_at = next_at - interval '1 year'`)
+	testkit.AwaitCount(t, db, queue.StateFailed, 1)
+
+	s := testkit.Schedules(t, db)["it's yearly"]
+	assert.Equal(t, queue.StateFailed, s.LastJobState)
+	assertMatches(t, db, queue.Filter{Schedule: s.Name}, s.LastJobID)
+	assertMatches(t, db, queue.Filter{Schedule: "another"})
+	require.NoError(t, queue.Delete(t.Context(), db, s.LastJobID))
+	assert.Empty(t, testkit.Schedules(t, db)[s.Name].LastJobState)
+}
+
 func TestUnchangedSinceTakesOnlyJobsThatWereCounted(t *testing.T) {
 	t.Parallel()
 	db, g := queuetest.NewDB(t), testkit.NewGate()

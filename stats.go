@@ -21,13 +21,15 @@ type QueueStats struct { //nolint:revive // the statistics of one queue, not of 
 	Paused     bool          `json:"paused"`
 	Limits     Limits        `json:"limits,omitzero"`
 	// HeldGroups is how many groups of an Ordered queue have ready jobs behind one
-	// that has failed or is not due. It stops at 2,500 for each of those causes.
+	// that has failed, is not due, is blocked or has run for five seconds. It stops at 2,500
+	// for each of the first three causes.
 	HeldGroups int `json:"held_groups"`
-	// Workers is the sum of the live pools' concurrency for this queue.
+	// Workers is the sum of the live pools' concurrency for this queue. It includes
+	// the workers of "*", which other queues share.
 	Workers int `json:"workers"`
 }
 
-// Stats describes, by name, each queue that has jobs, a live pool or limits, is
+// Stats describes, by name, each queue that has jobs, a live pool or SQL worker, or limits, is
 // paused, or was worked in the last hour.
 //
 // Its cost does not grow with the tables. Counts are exact while a table is under

@@ -9,10 +9,10 @@
 create or replace function @._error_pattern(p_message text) returns text
 language sql immutable as $$
     select regexp_replace(p_message collate "C",
-        '(?:\w+[.:-]+)*\w*\d\w*(?:[.:-]+\w+)*' -- a word that has a digit, with those joined to it: 7, 1.5s, a UUID, 10.0.0.1:80
-        '|[\w.+-]+\100\w+(?:[.-]\w+)*'         -- an email address
-        '|\m[a-f]{8,}\M'                       -- a hexadecimal id that happens to have no digit
-        '|\m[a-z]+_[a-z]*[A-Z][A-Za-z]{4,}\M', -- likewise an id such as req_kTzWqPbn
+        $re$(?:\w+[.:-]+)*\w*\d\w*(?:[.:-]+\w+)*$re$ -- a word that has a digit, with those joined to it: 7, 1.5s, a UUID, 10.0.0.1:80
+        || $re$|[\w.+-]+@\w+(?:[.-]\w+)*$re$         -- an email address
+        || $re$|\m[a-f]{8,}\M$re$                    -- a hexadecimal id that happens to have no digit
+        || $re$|\m[a-z]+_[a-z]*[A-Z][A-Za-z]{4,}\M$re$, -- likewise an id such as req_kTzWqPbn
         '<*>', 'g')
 $$;
 
@@ -22,7 +22,7 @@ create or replace function @._indexed_sources(p_filter jsonb) returns text[]
 language sql stable as $$
     select array_remove(array[
         $sql$ select depends_on as id from @.dependency where job_id = $sql$ || dependencies_of
-            || ' and round = ' || coalesce((select round from @._dependency_count(dependencies_of)), 0),
+            || ' and round = ' || coalesce((select round from @._dependency_count(dependencies_of) where dependencies_of is not null), 0),
         $sql$ select distinct job_id as id from @.dependency where depends_on = $sql$ || dependants_of,
         $sql$ select job_id as id from @.job_tag where tag = $sql$ || quote_literal(tag),
         $sql$ select id from @.job where schedule = $sql$ || quote_literal(schedule)], null)
@@ -51,7 +51,7 @@ language sql stable as $$
             || case when strpos(errors::text, '<*>') = 0 then ''
                -- LIKE spares most messages the much slower search for their pattern.
                else $sql$ or errors->-1->>'message' like any($sql$ || quote_literal(array(
-                       select replace(regexp_replace(e, '[%_\\]', '\\\&', 'g'), '<*>', '%') from unnest(errors) e))
+                       select replace(regexp_replace(e, $re$[%_\\]$re$, $re$\\\&$re$, 'g'), '<*>', '%') from unnest(errors) e))
                    || $sql$) and @._error_pattern(errors->-1->>'message') = any($sql$ || quote_literal(errors) || ')' end || ')',
         (select string_agg(@._text_condition(in_payload, in_error), ' and ') from jsonb_to_recordset(searches) s(in_payload text[], in_error text)),
         'created_at >= ' || quote_literal(created_after),

@@ -32,7 +32,7 @@ language plpgsql stable rows 10 set jit = off as $$
 #variable_conflict use_column
 begin
     return query
-    select p.queue, 'pool', p.lease_id, p.workers, greatest(p.workers - coalesce(used.calls, 0), 0), l.kinds, to_jsonb(l)->'batches'
+    select p.queue, 'pool', p.lease_id, p.workers, greatest(p.workers - coalesce(used.calls, 0), 0), l.kinds, l.batches
     from @._pools_of(p_queues) p
     join @.lease l on l.id = p.lease_id
     left join (

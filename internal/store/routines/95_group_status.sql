@@ -68,7 +68,7 @@ create or replace function @._rate_reached(p_queue text, p_group text, p_jobs in
 language sql stable as $$
     select coalesce((select room <= 0 from @._rate_room(p_queue, p_group, p_jobs, p_per, statement_timestamp())), false),
            coalesce((select room <= 0 from @._rate_room(p_queue, p_group, p_jobs,
-               p_per + least(greatest(p_per / 10, '100 ms'), '2 seconds'), statement_timestamp())), false)
+               p_per + least(greatest(p_per / 10, '250 ms'), '2 seconds'), statement_timestamp())), false)
 $$;
 
 -- A JSON array of store.GroupStatus. It is for p_group or, if that is null, for the groups that have
