@@ -21,13 +21,14 @@ import (
 
 const (
 	jobRows = `select array_agg(j::text order by id) from queue.jobs j`
-	// otherRows is what the upgrade must leave as it is.
+	// otherRows is what the upgrade must leave as it is. It may add columns that are null.
 	otherRows = `
 		select array(
-			select r::text from queue.queue_setting r union all select r::text from queue.schedule r union all
+			select (to_jsonb(r) - 'has_group_settings')::text from queue.queue_setting r union all
+			select jsonb_strip_nulls(to_jsonb(r))::text from queue.schedule r union all
 			select r::text from queue.alert r union all select r::text from queue.start_log r union all
 			select (minute, queue, writer, completed, errored)::text from queue.tally union all
-			select r::text from queue.lease r union all
+			select jsonb_strip_nulls(to_jsonb(r))::text from queue.lease r union all
 			select last_value::text from queue.job_id union all select last_value::text from queue.claim_seq order by 1)`
 )
 

@@ -31,6 +31,9 @@ func TestSampleDatabase(t *testing.T) {
 	require.NoError(t, queue.SetLimits(ctx, db, "ordered", queue.Limits{Ordered: true, Concurrency: 5, GroupConcurrency: 2}))
 	rate := queue.Rate{Jobs: 1, Per: century}
 	require.NoError(t, queue.SetLimits(ctx, db, "rated", queue.Limits{Rate: rate, GroupRate: rate}))
+	require.NoError(t, queue.SetGroupLimits(ctx, db, "ordered", "b", queue.GroupLimits{Concurrency: 1, Rate: rate, Weight: 2}))
+	require.NoError(t, queue.Subscribe(ctx, db, "chore", "audit"))
+	require.NoError(t, queue.Signal(ctx, db, "approved", true))
 	require.NoError(t, queue.Pause(ctx, db, "paused"))
 
 	testkit.Insert(t, db, testkit.Chore{Name: "completed"}, queue.UniqueFor("key", century), queue.OnQueue("rated"), queue.Group("a"))
@@ -59,7 +62,8 @@ func TestSampleDatabase(t *testing.T) {
 	testkit.Insert(t, db, testkit.Chore{Name: "being cancelled"}, queue.Priority(4))
 	_, err := queue.Insert(queue.WithMetadata(ctx, "tenant", "acme"), db, testkit.Chore{Name: "ready"}, queue.Priority(3))
 	require.NoError(t, err)
-	testkit.Insert(t, db, testkit.Chore{Name: "scheduled"}, queue.Delay(century), queue.Group("b"))
+	scheduled := testkit.Insert(t, db, testkit.Chore{Name: "scheduled"}, queue.Delay(century), queue.Group("b"))
+	testkit.Insert(t, db, testkit.Chore{Name: "blocked"}, queue.After(scheduled), queue.Tag("user:7"), queue.OnFailure(testkit.Task{}))
 	testkit.Insert(t, db, testkit.Chore{Name: "unique"}, queue.Unique("key"))
 	testkit.Insert(t, db, testkit.Chore{Name: "debounced"}, queue.Debounce("key", century))
 	testkit.Insert(t, db, testkit.Chore{Name: "paused"}, queue.OnQueue("paused"))

@@ -51,6 +51,9 @@ func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 	}
 	was := byName()
 	for _, state := range queue.States() {
+		if state == queue.StateBlocked { // version 1 had no such state
+			continue
+		}
 		require.Contains(t, was, string(state))
 		assert.Equal(t, state, was[string(state)].State)
 	}
