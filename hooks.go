@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/queue/queue/internal/crash"
 	"github.com/queue/queue/internal/model"
@@ -12,13 +11,11 @@ import (
 // Hooks let telemetry see what [Middleware] cannot. Each may be nil.
 type Hooks struct {
 	// Insert is called before an insert or a publish of some jobs, of which the first has this kind and
-	// queue. The call goes on with the context that it returns, and then passes its error to end.
+	// queue. A publish has no queue. The call goes on with the context that the hook returns, and then
+	// passes its error to end.
 	Insert func(ctx context.Context, kind, queue string, jobs int) (_ context.Context, end func(error))
 	// Pull is the same for each call of a pull's function.
 	Pull func(ctx context.Context, jobs []*Info) (_ context.Context, end func(error))
-	// Stored is told the state in which an attempt left its job, once that is in the database. The state
-	// is "" if the attempt had lost the job. It must not block. job has no payload.
-	Stored func(job *Info, state State, took time.Duration)
 }
 
 type hooksKey struct{}
@@ -62,15 +59,15 @@ func aroundPull(ctx context.Context, attempts []attempt, call func(context.Conte
 	return call(ctx)
 }
 
-// storedHook joins the Stored hooks, or returns nil if there are none.
-func storedHook(ctx context.Context) func(*Info, State, time.Duration) {
-	all := slices.DeleteFunc(slices.Clone(hooksOf(ctx)), func(h Hooks) bool { return h.Stored == nil })
-	if len(all) == 0 {
-		return nil
-	}
-	return func(job *Info, state State, took time.Duration) {
-		for _, hooks := range all {
-			_ = crash.Recovering(func() error { hooks.Stored(job, state, took); return nil }) // it must not stop the pool
-		}
-	}
+// AfterStored lets [Middleware] or a Pull hook learn what became of an attempt, given the context and
+// the job that it got. fn is called once the outcome is in the database, with the state that
+// [NextState] tries to foresee, or with "" if the attempt had lost the job. For a handler that is
+// abandoned, that is before it returns. fn must not block.
+//
+// It reports false, and fn is never called, if ctx is not that of an attempt or the attempt has ended.
+func AfterStored(ctx context.Context, job *Info, fn func(State)) bool {
+	c, ok := ctx.Value(callKey{}).(*call)
+	return ok && c.batch.AfterStored(job.ID, func(state State) {
+		_ = crash.Recovering(func() error { fn(state); return nil }) // it must not stop the pool
+	})
 }

@@ -85,9 +85,7 @@ func (p *Pool) run(ctx context.Context, untilIdle bool) error {
 	}
 	defer p.started.Store(false)
 
-	settings := *p.settings
-	settings.OnStored = storedHook(ctx)
-	running, err := engine.NewPool(p.db, &settings)
+	running, err := engine.NewPool(p.db, p.settings)
 	if err != nil {
 		return err
 	}

@@ -82,7 +82,6 @@ func dequeue[T Payload](ctx context.Context, db *pgxpool.Pool, pull Pull, fn fun
 		return 0, wrap("dequeue", errors.Join(p...))
 	}
 	settings.Lease.Pull, settings.Grace, settings.Work = true, settings.Lease.Duration, w.work
-	settings.OnStored = storedHook(ctx)
 	if pull.Retention == 0 {
 		settings.Lease.Retention = nil
 	}

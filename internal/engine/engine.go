@@ -49,8 +49,6 @@ type Settings struct {
 	Log           *slog.Logger
 	// Work runs a batch. However the handler ends, it must call [Batch.End].
 	Work func(*Batch)
-	// OnStored, if it is not nil, is told the state in which each attempt left its job, or "" if it had lost the job.
-	OnStored func(job *model.Info, state model.State, took time.Duration)
 }
 
 // BatchKinds is the kinds of one batch handler.

@@ -38,6 +38,8 @@ type Batch struct {
 	cancelled []int64        // sorted ids of cancelled jobs, some perhaps of other batches
 	txInDoubt bool           // the server may still hold one of its transactions open
 	ended     bool
+
+	afterStored map[int64][]func(model.State) // by job
 }
 
 func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
@@ -71,6 +73,21 @@ func (b *Batch) Cancelled(id int64) bool {
 	return found
 }
 
+// AfterStored has fn told the state in which the batch left a job, or "" if it had lost the job.
+// It reports false if the batch has already ended.
+func (b *Batch) AfterStored(id int64, fn func(model.State)) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ended {
+		return false
+	}
+	if b.afterStored == nil {
+		b.afterStored = map[int64][]func(model.State){}
+	}
+	b.afterStored[id] = append(b.afterStored[id], fn)
+	return true
+}
+
 // End hands one outcome for each job to the recorder, and frees the batch's worker. Only
 // the first call counts, so what an abandoned handler returns later is ignored.
 func (b *Batch) End(outcomes []model.Outcome) {
@@ -85,7 +102,7 @@ func (b *Batch) End(outcomes []model.Outcome) {
 	if b.sqlConn != nil && b.sqlConn.InDoubt() {
 		b.txInDoubt = true
 	}
-	end := batchEnd{committed: b.committed, txInDoubt: b.txInDoubt, cancelled: b.cancelled}
+	end := batchEnd{afterStored: b.afterStored, committed: b.committed, txInDoubt: b.txInDoubt, cancelled: b.cancelled}
 	if !b.began.IsZero() {
 		end.took = time.Since(b.began)
 	}

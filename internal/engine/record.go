@@ -47,13 +47,14 @@ type recorder struct {
 type pending struct {
 	model.Outcome
 	queue     string
-	job       *model.Info // only for OnStored
-	took      time.Duration
 	size      int
 	txInDoubt bool
 	retryIn   time.Duration
 	retryAt   time.Time
 	stored    bool
+
+	afterStored []func(model.State)
+	job         *model.Info // its attempt counts; nil unless there is someone to tell
 }
 
 func newRecorder(rt *runtime) *recorder {
@@ -73,6 +74,8 @@ type batchEnd struct {
 	txInDoubt bool
 	cancelled []int64 // as in Batch
 	took      time.Duration
+
+	afterStored map[int64][]func(model.State)
 }
 
 // add takes the outcomes of a batch, one for each job.
@@ -84,10 +87,9 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 	var committed []*pending
 	r.mu.Lock()
 	for i, o := range outcomes {
-		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt, took: end.took}
-		if r.rt.OnStored != nil {
-			p.job = new(jobs[i].Info)
-			p.job.RawPayload, p.job.Progress = nil, nil
+		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt}
+		if p.afterStored = end.afterStored[o.Attempt.JobID]; p.afterStored != nil {
+			p.job = &model.Info{Attempt: jobs[i].Info.Attempt, MaxAttempts: jobs[i].Info.MaxAttempts}
 		}
 		if end.committed[o.Attempt.JobID] {
 			p.Verdict, committed = model.Complete, append(committed, p)
@@ -124,14 +126,14 @@ func (r *recorder) countAttempt(job *model.Info, verdict model.Verdict, end batc
 	counts.Ran.Add(end.took)
 }
 
-// report tells OnStored of an outcome that has been written, given what the database had of its attempt.
+// report tells those who asked of an outcome that has been written, given what the database had of its attempt.
 func (r *recorder) report(p *pending, held, cancelled bool) {
-	switch {
-	case p.job == nil:
-	case held:
-		r.rt.OnStored(p.job, p.Verdict.NextState(p.job, cancelled), p.took)
-	default:
-		r.rt.OnStored(p.job, "", p.took)
+	for _, fn := range p.afterStored {
+		if held {
+			fn(p.Verdict.NextState(p.job, cancelled))
+		} else {
+			fn("")
+		}
 	}
 }
 
@@ -249,7 +251,7 @@ func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locke
 				return err
 			}
 		}
-		if r.rt.OnStored != nil {
+		if slices.ContainsFunc(list, func(p *pending) bool { return p.job != nil }) {
 			if held, err = r.rt.Schema.AttemptsHeld(ctx, db, outcomes); err != nil {
 				return err
 			}
