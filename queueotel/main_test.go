@@ -58,19 +58,36 @@ func (r *rig) insert(ctx context.Context, opts ...queue.InsertOption) int64 {
 }
 
 // work runs a pool until it is idle or ctx ends, and returns the attempts' spans.
-func (r *rig) work(ctx context.Context, fn handler, config queue.Config) (attempts []sdktrace.ReadOnlySpan) {
+func (r *rig) work(ctx context.Context, fn handler, config queue.Config) []sdktrace.ReadOnlySpan {
 	reg := queue.NewRegistry()
 	queue.Register(reg, fn)
+	return r.workWith(ctx, reg, config)
+}
+
+func (r *rig) workWith(ctx context.Context, reg *queue.Registry, config queue.Config) []sdktrace.ReadOnlySpan {
 	config.Middleware = []queue.Middleware{queueotel.Middleware(r.options...)}
 	pool, err := queue.NewPool(r.db, reg, config)
 	require.NoError(r, err)
 	require.NoError(r, pool.RunUntilIdle(ctx))
+	return r.ended(trace.SpanKindConsumer)
+}
+
+func (r *rig) ended(kind trace.SpanKind) (spans []sdktrace.ReadOnlySpan) {
 	for _, span := range r.spans.Ended() {
-		if span.SpanKind() == trace.SpanKindConsumer {
-			attempts = append(attempts, span)
+		if span.SpanKind() == kind {
+			spans = append(spans, span)
 		}
 	}
-	return attempts
+	return spans
+}
+
+// outcomes returns the count of attempts by outcome.
+func (r *rig) outcomes() map[string]int64 {
+	counts := map[string]int64{}
+	for _, point := range data[metricdata.Sum[int64]](r, "messaging.queue.attempts").DataPoints {
+		counts[spelt(point.Attributes.ToSlice())["messaging.queue.outcome"]] += point.Value
+	}
+	return counts
 }
 
 func (r *rig) metrics() map[string]metricdata.Metrics {

@@ -80,13 +80,16 @@ func TestOutcomeAgreesWithWhatIsStored(t *testing.T) {
 		outcome, errorType string
 		state              queue.State
 	}{
-		"success":      {func(attempt) error { return nil }, 1, "completed", "", queue.StateCompleted},
-		"snooze":       {func(attempt) error { return queue.Snooze(time.Hour) }, 1, "snoozed", "", queue.StateScheduled},
-		"retry":        {func(attempt) error { return queue.RetryAfter(missing, time.Hour) }, 2, "retried", "*", queue.StateRetrying},
-		"last attempt": {func(attempt) error { return missing }, 1, "failed", "*fs.PathError", queue.StateFailed},
-		"permanent":    {func(attempt) error { return queue.Permanent(missing) }, 2, "failed", "*fs.PathError", queue.StateFailed},
-		"panic":        {func(attempt) error { panic("boom") }, 1, "failed", "panic", queue.StateFailed},
-		"goexit":       {func(attempt) error { runtime.Goexit(); return nil }, 1, "failed", "*", queue.StateFailed},
+		"success":        {func(attempt) error { return nil }, 1, "completed", "", queue.StateCompleted},
+		"snooze":         {func(attempt) error { return queue.Snooze(time.Hour) }, 1, "snoozed", "", queue.StateScheduled},
+		"retry":          {func(attempt) error { return queue.RetryAfter(missing, time.Hour) }, 2, "retried", "*fs.PathError", queue.StateRetrying},
+		"last attempt":   {func(attempt) error { return missing }, 1, "failed", "*fs.PathError", queue.StateFailed},
+		"permanent":      {func(attempt) error { return queue.Permanent(missing) }, 2, "failed", "*fs.PathError", queue.StateFailed},
+		"panic":          {func(attempt) error { panic("boom") }, 1, "failed", "panic", queue.StateFailed},
+		"nested":         {func(attempt) error { return fmt.Errorf("a: %w", queue.Permanent(queue.RetryAfter(missing, 0))) }, 2, "failed", "*fs.PathError", queue.StateFailed},
+		"panicked error": {func(attempt) error { panic(queue.Permanent(missing)) }, 1, "failed", "panic", queue.StateFailed},
+		"sleep":          {func(a attempt) error { return queue.Sleep(a, "nap", time.Hour) }, 1, "suspended", "", queue.StateBlocked},
+		"goexit":         {func(attempt) error { runtime.Goexit(); return nil }, 1, "failed", "*", queue.StateFailed},
 		"cancel": {func(a attempt) error {
 			err := a.cancelJob()
 			<-a.Done()

@@ -26,7 +26,7 @@ func TestObserveReportsDepthAndOldestWait(t *testing.T) {
 		labels := spelt(point.Attributes.ToSlice())
 		depths[labels["messaging.destination.name"]+" "+labels["messaging.queue.job.state"]] = point.Value
 	}
-	assert.Len(t, depths, 10, "five states of two queues, zeros too")
+	assert.Len(t, depths, 12, "six states of two queues, zeros too")
 	assert.Subset(t, depths, map[string]int64{"default ready": 2, "default failed": 0, "mail ready": 0, "mail scheduled": 1})
 	waits := map[string]float64{}
 	for _, point := range data[metricdata.Gauge[float64]](r, "messaging.queue.oldest_wait").DataPoints {

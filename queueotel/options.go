@@ -13,11 +13,10 @@ const scope = "github.com/queue/queue/queueotel"
 // the global providers, and an attempt's span is a child of the one that inserted the job.
 type Option func(*config)
 
-// WithTracerProvider gives [Middleware] a tracer provider. The default is the global one.
+// WithTracerProvider sets the tracer provider. The default is the global one.
 func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) { c.tracers = p } }
 
-// WithMeterProvider gives [Middleware] or [Observe] a meter provider. The default is
-// the global one.
+// WithMeterProvider sets the meter provider. The default is the global one.
 func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.meters = p } }
 
 // WithNewTraces starts a trace for each attempt, which only links to the inserting

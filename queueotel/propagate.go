@@ -13,10 +13,12 @@ import (
 // has set it, and may hold baggage that nobody meant to store.
 var w3c propagation.TraceContext
 
-// Propagate returns a context whose inserted jobs carry the span that is current at
-// each insert. Call it once, on a server's base context or at the top of main. Inside
-// [Middleware] a handler's context already does this.
-func Propagate(ctx context.Context) context.Context { return queue.WithMetadataHook(ctx, inject) }
+// Propagate returns a context whose inserts and pulls are traced. Each insert gets a span,
+// which its jobs carry to their attempts. Call it once, on a server's base context or at the
+// top of main. Inside [Middleware] a handler's context already does this.
+func Propagate(ctx context.Context, opts ...Option) context.Context {
+	return newTelemetry(opts).attach(ctx)
+}
 
 func inject(ctx context.Context, metadata map[string]string) {
 	if trace.SpanContextFromContext(ctx).IsValid() {

@@ -64,7 +64,10 @@ func TestJobsThatAHandlerInsertsContinueItsAttempt(t *testing.T) {
 
 	require.Len(t, spans, 2)
 	assert.Equal(t, state, spans[0].Links()[0].SpanContext.TraceState())
-	assert.Equal(t, spans[0].SpanContext().WithRemote(true), spans[1].Links()[0].SpanContext, "with none of the first trace's state")
+	inserts := r.ended(trace.SpanKindProducer)
+	require.Len(t, inserts, 1)
+	assert.Equal(t, spans[0].SpanContext(), inserts[0].Parent())
+	assert.Equal(t, inserts[0].SpanContext().WithRemote(true), spans[1].Links()[0].SpanContext, "with none of the first trace's state")
 }
 
 func TestUntracedJobsStartTheirOwnTraces(t *testing.T) {
