@@ -338,3 +338,28 @@ func TestFairAndPlainQueuesTakeTurnsAtOneConnection(t *testing.T) {
 	}
 	assert.Equal(t, map[string]int{"a": 25, "b": 25, "c": 25, "d": 25}, served)
 }
+
+func TestUnnamedQueuesSplitTheFreeWorkersAndTakeTurns(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, 6, model.AnyQueue)
+	asked := func() map[string]int {
+		jobs := map[string]int{}
+		for _, request := range p.plan().Plain {
+			jobs[request.Queue] = request.Jobs
+		}
+		return jobs
+	}
+	assert.Empty(t, asked())
+	p.SetUnnamed([]string{"a", "b", "c"})
+	assert.Equal(t, map[string]int{"a": 2, "b": 2, "c": 2}, asked())
+
+	p.free = 1
+	assert.ElementsMatch(t, []map[string]int{{"a": 1}, {"b": 1}, {"c": 1}}, []map[string]int{asked(), asked(), asked()})
+	p.SetUnnamed([]string{"a", "d"})
+	assert.Equal(t, []map[string]int{{"d": 1}, {"a": 1}, {"d": 1}}, []map[string]int{asked(), asked(), asked()}, "a new queue goes first")
+
+	// News of a queue can arrive after it has been dropped.
+	p.Wake(Wakeups{SlotFreed: []string{"b"}}, p.now)
+	p.ApplyHeadScan(&HeadScan{Queue: "b"}, p.now)
+	assert.Equal(t, map[string]int{"a": 1}, asked())
+}
