@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync/atomic"
 
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
@@ -59,7 +60,7 @@ func start(ctx context.Context, image string, settings map[string]string) (url s
 const watchdogScript = `read -r _; while kill -QUIT "$1"; do sleep 1; done`
 
 // lifeline is the watchdog's input. It is kept here so that the garbage collector does not close it.
-var lifeline net.Conn
+var lifeline atomic.Pointer[net.Conn]
 
 // startWatchdog runs a shell in the container whose input is a connection from this process. The
 // kernel closes that connection however the process ends. The shell then stops the container's
@@ -81,6 +82,6 @@ func startWatchdog(ctx context.Context, server testcontainers.Container) error {
 	if err != nil {
 		return fmt.Errorf("start the container's watchdog: %w", err)
 	}
-	lifeline = attached.Conn
+	lifeline.Store(&attached.Conn)
 	return nil
 }
