@@ -512,7 +512,7 @@ func (f *foretold) middleware(ctx context.Context, job *queue.Info, next func(co
 // interruptedHandlers are the two ways in which a handler passes on the end of its context.
 var interruptedHandlers = map[string]func(context.Context, taskBatch) error{
 	"returned": func(ctx context.Context, _ taskBatch) error { <-ctx.Done(); return ctx.Err() },
-	"given to Fail": func(ctx context.Context, jobs taskBatch) error {
+	"given to Fail": func(ctx context.Context, jobs taskBatch) error { //nolint:unparam // a handler's signature
 		<-ctx.Done()
 		for _, job := range jobs {
 			job.Fail(fmt.Errorf("send: %w", ctx.Err()))

@@ -42,7 +42,7 @@ func (c *call) decide(callErr error) []model.Outcome {
 			delays = map[int]time.Duration{}
 		}
 		outcomes[i] = a.outcomeOf(err, delays)
-		if fromCall := a.failedWithCall(); outcomes[i].Verdict != model.Snooze && !(fromCall && reported) {
+		if fromCall := a.failedWithCall(); outcomes[i].Verdict != model.Snooze && (!fromCall || !reported) {
 			reported = reported || fromCall
 			a.report(outcomes[i], err)
 		}

@@ -23,7 +23,7 @@ func (IndexDocument) Kind() string { return "index_document" }
 type searchIndex struct{}
 
 // Add returns an error for each document that the service refuses, or one for the whole request.
-func (searchIndex) Add(_ context.Context, titles []string) ([]error, error) {
+func (searchIndex) Add(ctx context.Context, titles []string) ([]error, error) {
 	fmt.Println("indexing", len(titles), "documents")
 	refusals := make([]error, len(titles))
 	for i, title := range titles {
@@ -31,7 +31,7 @@ func (searchIndex) Add(_ context.Context, titles []string) ([]error, error) {
 			refusals[i] = errors.New("the document has no title")
 		}
 	}
-	return refusals, nil
+	return refusals, ctx.Err()
 }
 
 func main() { sandbox.Main(run) }

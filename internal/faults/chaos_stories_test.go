@@ -247,10 +247,7 @@ func (c *client) after(pause func()) error {
 		ids = append(ids, id)
 	}
 	pause()
-	id, err := c.insertExpecting(transactional{}, expectation{state: queue.StateCompleted, after: ids}, urgent, queue.After(ids...))
-	if err == nil {
-		_, err = c.wait(id, queue.StateCompleted)
-	}
+	_, err := c.insertExpecting(transactional{}, expectation{state: queue.StateCompleted, after: ids}, urgent, queue.After(ids...))
 	return err
 }
 
@@ -271,14 +268,12 @@ func (c *client) onFailure(pause func()) error {
 	if err != nil {
 		return err
 	}
-	last, err := c.insertExpecting(plain{}, expectation{state: queue.StateCompleted, after: []int64{doomed}}, urgent, queue.AfterEnd(doomed))
-	if err == nil {
-		err = c.steer(queue.Cancel, distant)
+	_, err = c.insertExpecting(plain{}, expectation{state: queue.StateCompleted, after: []int64{doomed}}, urgent, queue.AfterEnd(doomed))
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, err = c.wait(last, queue.StateCompleted)
-	}
-	return err
+	pause()
+	return c.steer(queue.Cancel, distant)
 }
 
 // steps sends a workflow's signal at about the time when it begins to wait. The workflow then fails

@@ -4,7 +4,6 @@ package faults
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"time"
@@ -78,7 +77,7 @@ func (w *worker) attemptBySQL(ctx context.Context, job *receipted) error {
 			return err
 		}
 		var held bool
-		err := tx.QueryRow(ctx, `select queue.complete($1, $2::json)`, job.receipt, json.RawMessage(job.Result)).Scan(&held)
+		err := tx.QueryRow(ctx, `select queue.complete($1, $2::json)`, job.receipt, job.Result).Scan(&held)
 		if err == nil && !held {
 			return queue.ErrLeaseLost
 		}
