@@ -354,7 +354,11 @@ begin
         for e in select * from @._endings_of(p_ids) loop
             counted := counted + @._count_ending(v_rounds, e.ids, e.ending);
         end loop;
-        perform @._review_blocked(v_locks.locked);
+        -- In a large batch there is nothing to review until the last end, and this costs less than finding that out.
+        v_dependants := array(select id from unnest(v_locks.locked) id, @._dependency_count(id) where unmet = 0 or cancelled_by is not null);
+        if v_dependants <> '{}' then
+            perform @._review_blocked(v_dependants);
+        end if;
     end if;
 end
 $$;
