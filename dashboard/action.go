@@ -18,7 +18,7 @@ type action struct {
 var actions = []action{
 	{operator.Retry, "The job is ready at once. It keeps its errors, and gets one more attempt if it had none left."},
 	{operator.Cancel, "A cancelled job does not run again, and a running one is told to stop. Jobs that need it to complete are cancelled too. It can be retried for as long as it is kept."},
-	{operator.Delete, "A deleted job is gone for good, with its payload and its errors. If it has not completed, jobs that need it to are cancelled. This cannot be undone."},
+	{operator.Delete, "A deleted job is gone for good, with its payload and its errors. Jobs that still need it to complete are cancelled. This cannot be undone."},
 }
 
 func actionNamed(name string) (action, error) {

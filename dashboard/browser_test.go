@@ -185,13 +185,14 @@ func TestBrowserDrawsEveryPage(t *testing.T) {
 		"failed": fmt.Sprint("?page=job&id=", failed), "waiting": fmt.Sprint("?page=job&id=", waiting),
 		"confirm": "?page=confirm&action=delete&state=failed&kind=email", "limits": "?page=limits&queue=webhooks",
 		"fan-in": fmt.Sprint("?page=job&id=", summary), "steps": fmt.Sprint("?page=job&id=", suspended),
-		"search": "?page=jobs&q=412", "subscriptions": "?page=subscriptions",
+		"search": "?page=jobs&state=failed&text=customer41", "subscriptions": "?page=subscriptions",
 	})
 
 	b.do(chromedp.EmulateViewport(800, 700))
 	b.open("")
 	b.photograph("overview-tablet")
-	assert.Equal(t, "true", b.eval(`document.querySelector(".switch").getBoundingClientRect().right <= innerWidth`), "Pause is on the screen")
+	assert.Equal(t, "true", b.eval(`[...document.querySelectorAll(".queues td")].every(e => e.getBoundingClientRect().right <= innerWidth)`),
+		"every count, and Pause, is on the screen")
 }
 
 func TestBrowserIsSteeredByKeyboardAlone(t *testing.T) {

@@ -5,16 +5,16 @@ import (
 	"context"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/operator"
 )
 
 const (
 	pageSize = 50
-	// searchTime is how long a page goes on looking for enough matches.
-	searchTime = 200 * time.Millisecond
+	// searchTime is how long a page goes on looking for enough matches, and
+	// longerSearchTime how long once the viewer has asked it to keep searching.
+	searchTime       = 200 * time.Millisecond
+	longerSearchTime = 5 * time.Second
 )
 
 type jobsData struct {
@@ -53,24 +53,22 @@ func (d *dashboard) jobs(ctx context.Context, req request) (_ view, err error) {
 	s := data.selection
 	data.Counted = !s.beyondStats()
 
-	// These run side by side, so that each has the whole of its time.
-	var g errgroup.Group
-	g.Go(func() (err error) { data.Queues, _, err = d.reads.stats.get(ctx); return err })
-	g.Go(func() error { return d.listJobs(ctx, req, &data) })
-	if !data.Counted {
-		g.Go(func() (err error) { data.Matches, err = d.count(ctx, req, s, s.filter()); return err })
-	}
-	if err := g.Wait(); err != nil {
+	if data.Queues, _, err = d.reads.stats.get(ctx); err != nil {
 		return view{}, err
 	}
 	data.Tabs = countStates(data.Queues, s.Queue, columns...)
-	for _, tab := range data.Tabs {
-		if data.Counted && (s.State == "" || s.State == tab.State) {
-			data.Matches.add(tab.Count)
-		}
+	if err := d.listJobs(ctx, req, &data); err != nil {
+		return view{}, err
 	}
-	if !data.Later && data.Next == 0 { // the page has them all
-		data.Matches = matches{amount: amount{N: int64(len(data.Jobs))}}
+	switch {
+	case len(data.Jobs) == 0, !data.Later && data.Next == 0: // there is nothing to count, or the page has them all
+		data.Matches.N = int64(len(data.Jobs))
+	case data.Counted:
+		data.Matches.amount = total(data.Tabs, unlessEmpty(s.State))
+	default:
+		if data.Matches, err = d.count(ctx, req, s, s.filter()); err != nil {
+			return view{}, err
+		}
 	}
 	if len(data.Jobs) > 0 {
 		data.Actions = actionsFor(s.State)
@@ -80,13 +78,17 @@ func (d *dashboard) jobs(ctx context.Context, req request) (_ view, err error) {
 
 // listJobs fills in the page of jobs that starts at data.Next.
 func (d *dashboard) listJobs(ctx context.Context, req request, data *jobsData) error {
+	patience := searchTime
+	if req.query.Has("longer") {
+		patience = longerSearchTime
+	}
 	listing, err := operator.FillPage(ctx, d.db, data.filter(), queue.Page{Before: data.Next, Limit: pageSize}, func(found []*queue.Info) bool {
 		// A page that a listing cut short for its bytes must not grow by another such listing.
 		bytes := 0
 		for _, job := range found {
 			bytes += len(job.RawPayload)
 		}
-		return bytes > 1<<20 || time.Since(req.began) > searchTime
+		return bytes > 1<<20 || time.Since(req.began) > patience
 	})
 	matcher := operator.NewMatcher(data.Text)
 	for _, job := range listing.Jobs {

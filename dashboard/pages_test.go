@@ -107,7 +107,7 @@ func TestTimingsAreShownByQueueAndKind(t *testing.T) {
 	s.insert(email{Fail: "no"})
 	s.work()
 	assert.Regexp(t, `Waiting and running times .* default 1 .* 100% mail 3 [1-4]m .* 0% Kind .* email 4 .* 25%`, s.get("").text())
-	assert.Regexp(t, `in the last 6 hours, in mail .* mail 3 .* Kind .* email 3 `, s.get("?queue=mail&span=6h").text())
+	assert.Regexp(t, `over 6 hours, in mail .* mail 3 .* Kind .* email 3 `, s.get("?queue=mail&span=6h").text())
 }
 
 func TestFoldedFindingsSayThatTheyAreUrgent(t *testing.T) {
