@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/queuetest"
 )
 
 // listed returns the ids of the jobs in a list.
@@ -26,7 +27,7 @@ func TestOneBoxFindsByIDTagOrText(t *testing.T) {
 	s.insert(email{To: strings.Repeat("x", 500) + "Ada@example.com"}, queue.Tag("user:7"))
 	s.insert(email{To: "user:7 of 100%"})
 	s.insert(email{Fail: "panic"}, queue.MaxAttempts(1))
-	s.work()
+	queuetest.WorkAllExpectingPanic(t, s.db, registry())
 	search := func(text string) page { return s.get("?page=jobs&q=" + url.QueryEscape(text)) }
 
 	for text, want := range map[string][2]string{
