@@ -157,6 +157,26 @@ func TestAnInsertTakesItsKeyBeforeItsDependencies(t *testing.T) {
 	assert.Equal(t, 1, testkit.Count(t, g.db, queue.StateReady))
 }
 
+func TestARetryLocksTheDependenciesOfAJobThatWasCancelledMeanwhile(t *testing.T) {
+	t.Parallel()
+	g := newGraph(t)
+	a := g.add()
+	dependant := g.add(queue.After(a))
+	cancelling, other := testkit.Begin(t, g.db), testkit.Begin(t, g.db)
+	require.NoError(t, queue.Cancel(t.Context(), cancelling, dependant))
+	require.NoError(t, queue.Retry(t.Context(), other, a))
+	finish := g.meanwhile(g.db, `select queue.retry($1)`, dependant)
+	g.commit(cancelling)
+	otherPID := other.Conn().PgConn().PID()
+	testkit.Eventually(t, "the retry waits for the dependency", func() bool {
+		return testkit.Scalar[bool](t, g.db, `select exists (select from pg_stat_activity where $1 = any(pg_blocking_pids(pid)))`, otherPID)
+	})
+	require.NoError(t, queue.Cancel(t.Context(), other, dependant)) // a deadlock, if the retry still held it
+	g.commit(other)
+	finish()
+	g.requireState(queue.StateBlocked, dependant)
+}
+
 func TestDependenciesUnderAnOldSnapshot(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]func(graph, pgx.TxIsoLevel){

@@ -85,6 +85,27 @@ begin
 end
 $$;
 
+-- Locks jobs together with those that they would wait for again if retried, since locking those
+-- later would break the order. A job can be cancelled while we wait, which adds its dependencies
+-- to the list. The locks are then given up and taken anew.
+create or replace function @._lock_with_dependencies(p_ids bigint[]) returns void
+language plpgsql as $$
+declare
+    v_awaited bigint[];
+begin
+    loop
+        v_awaited := @._dependencies_to_resume(p_ids);
+        begin
+            perform @._lock_jobs(p_ids || v_awaited, null);
+            exit when not exists (select unnest(@._dependencies_to_resume(p_ids)) except select unnest(v_awaited));
+            raise sqlstate 'QU900';
+        exception when sqlstate 'QU900' then
+            null;
+        end;
+    end loop;
+end
+$$;
+
 -- Makes waiting, failed and cancelled jobs due now, with at least one attempt left.
 create or replace function @._retry_jobs(p_ids bigint[], p_states text[]) returns bigint
 language plpgsql @pinned_plans as $$
@@ -92,10 +113,9 @@ declare
     v_now     timestamptz := clock_timestamp();
     v_waiting bigint[];
     v_ended   bigint[];
-    v_awaited bigint[] := @._dependencies_to_resume(p_ids);
 begin
-    if v_awaited <> '{}' then
-        perform @._lock_jobs(p_ids || v_awaited, null); -- together, since locking them later would break the order
+    if exists (select from @.dependency_count where job_id = any(p_ids) and not released) then
+        perform @._lock_with_dependencies(p_ids);
     end if;
     select array_agg(id) filter (where state in ('ready', 'scheduled', 'retrying')), array_agg(id) filter (where state in ('failed', 'cancelled'))
     into v_waiting, v_ended from @._lock_jobs(p_ids, p_states);
