@@ -492,20 +492,25 @@ func TestLastAttemptIsAlone(t *testing.T) {
 	}
 }
 
-// foretold collects what NextState says of each job's attempts.
-type foretold struct {
+// stateLog collects the states that each job's attempts lead to.
+type stateLog struct {
 	mu     sync.Mutex
 	states map[int64][]queue.State
 }
 
-func (f *foretold) middleware(ctx context.Context, job *queue.Info, next func(context.Context) error) error {
-	err := next(ctx)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.states == nil {
-		f.states = map[int64][]queue.State{}
+func (l *stateLog) add(id int64, state queue.State) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.states == nil {
+		l.states = map[int64][]queue.State{}
 	}
-	f.states[job.ID] = append(f.states[job.ID], queue.NextState(ctx, job, err))
+	l.states[id] = append(l.states[id], state)
+}
+
+// middleware adds what NextState says.
+func (l *stateLog) middleware(ctx context.Context, job *queue.Info, next func(context.Context) error) error {
+	err := next(ctx)
+	l.add(job.ID, queue.NextState(ctx, job, err))
 	return err
 }
 
@@ -534,7 +539,7 @@ func TestCancellingOneJobCostsItsBatchMatesNothing(t *testing.T) {
 				}
 				return interrupted(ctx, jobs)
 			})
-			var told foretold
+			var told stateLog
 			stop := testkit.StartPool(t, db, l.reg, queue.Config{Middleware: []queue.Middleware{told.middleware}})
 			testkit.Receive(t, l.calls)
 			require.NoError(t, queue.Cancel(t.Context(), db, ids[1]))
@@ -584,7 +589,7 @@ func TestAbandonedBatchIsHalved(t *testing.T) {
 	assert.Equal(t, []int{4, 2, 2}, l.sizes())
 }
 
-func TestMiddlewareAndHooksSeeEachJobsOutcome(t *testing.T) {
+func TestMiddlewareSeesEachJobsOutcome(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	ids := testkit.InsertTasks(t, db, 3)
@@ -595,13 +600,11 @@ func TestMiddlewareAndHooksSeeEachJobsOutcome(t *testing.T) {
 		}
 		return failWithJob(1, func(context.Context) error { return queue.Snooze(time.Hour) })(ctx, jobs)
 	}, queue.BatchSize(3))
-	var told, stored foretold
-	stored.states = map[int64][]queue.State{}
-	pool, err := queue.NewPool(db, l.reg, queue.Config{Middleware: []queue.Middleware{told.middleware}, Logger: testkit.Silent})
-	require.NoError(t, err)
-	require.NoError(t, pool.RunUntilIdle(queue.WithHooks(t.Context(), queue.Hooks{Stored: func(job *queue.Info, state queue.State, _ time.Duration) {
-		stored.states[job.ID] = append(stored.states[job.ID], state)
-	}})))
+	var told, stored stateLog
+	workOneByOne(t, db, l.reg, told.middleware, func(ctx context.Context, job *queue.Info, next func(context.Context) error) error {
+		assert.True(t, queue.AfterStored(ctx, job, func(state queue.State) { stored.add(job.ID, state) }))
+		return next(ctx)
+	})
 	require.Len(t, told.states, 3)
 	assert.Equal(t, []queue.State{queue.StateFailed}, told.states[ids[0]])
 	assert.Equal(t, queue.StateRetrying, told.states[ids[1]][0])
