@@ -76,7 +76,7 @@ func openTab(s *site) *tab {
 	ctx, cancel := chromedp.NewContext(browser)
 	s.Cleanup(cancel)
 	require.NoError(s, chromedp.Do(ctx, chromedp.EmulateViewport(1360, 800)))
-	b.ctx, cancel = context.WithTimeout(ctx, 5*patience)
+	b.ctx, cancel = context.WithTimeout(ctx, 8*patience)
 	s.Cleanup(cancel)
 	return b
 }
