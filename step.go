@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
+	"reflect"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/engine"
+	"github.com/queue/queue/internal/journal"
+	"github.com/queue/queue/internal/lossless"
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
@@ -26,94 +28,82 @@ var (
 	ErrNotCompleted = errors.New("not every job completed")
 )
 
+const (
+	maxJoined  = 100_000   // by one Join; their dependencies are stored in the statement that records outcomes
+	signalStep = "signal:" // with the signal's name, the name of an Await's step
+)
+
 // Step calls fn, and stores its result under name before it returns. Once it has, no later run of
-// the job calls fn again: Step returns the stored result. An error is not stored. A crash between
-// fn's effect and the storing runs fn again; [StepTx] closes that gap for the same database.
+// the job calls fn again. Every run, the first too, gets the result's JSON round trip. An error is
+// not stored. A crash between fn's effect and the storing runs fn again; [StepTx] closes that gap
+// for the same database.
 //
 // Steps work in the handlers of [Register], with the handler's context, from any number of
-// goroutines. They go by name alone, so each in a job needs its own. With a context that is not a
-// handler's, as in a unit test, Step simply calls fn.
+// goroutines, but not inside one another. They go by name alone, so each in a job needs its own. A job
+// can have 10,000, with 64 MiB of results. With a context that is not a handler's, as in a unit
+// test, Step simply calls fn.
 func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, error)) (T, error) {
-	return runStep(ctx, name, func(s *steps, keep func(T) (string, error)) (T, error) {
-		began := time.Now()
-		v, err := fn(ctx)
-		if err != nil || s == nil {
-			return v, err
-		}
-		value, err := keep(v)
-		if err == nil {
-			_, err = s.batch.SaveStep(ctx, model.StepRequest{Name: name, Value: value, Took: time.Since(began).Microseconds()})
-		}
-		return v, stepError(name, err)
-	})
+	s, result, err := beginFunc[T](ctx, name)
+	switch {
+	case err != nil || s.finished:
+		return result, err
+	case s.steps == nil:
+		return fn(s.inside(ctx))
+	}
+	defer s.end()
+	began := time.Now()
+	if result, err = fn(s.inside(ctx)); err != nil {
+		return result, err
+	}
+	if err := keepResult(s, &result); err != nil {
+		return result, err
+	}
+	return result, s.stored(s.batch.SaveStep(ctx, name, s.value, time.Since(began)))
 }
 
 // StepTx is like [Step], but what fn writes through tx commits together with the stored result,
-// exactly once. The transaction is like that of [RegisterTx]. With a context that is not a
-// handler's, tx is nil.
+// exactly once. The transaction is like that of [RegisterTx]. Jobs that fn inserts through it outlast
+// their retention until this job is done, so that it can [Join] them at any time. With a context that
+// is not a handler's, tx is nil.
 func StepTx[T any](ctx context.Context, name string, fn func(context.Context, pgx.Tx) (T, error)) (T, error) {
-	return runStep(ctx, name, func(s *steps, keep func(T) (string, error)) (v T, err error) {
-		if s == nil {
-			return fn(ctx, nil)
-		}
-		var own error
-		err = s.batch.TransactStep(ctx, name, func(tx pgx.Tx) (string, error) {
-			if v, own = fn(ctx, tx); own != nil {
-				return "", own
-			}
-			return keep(v)
-		})
-		if own != nil {
-			return v, own
-		}
-		return v, stepError(name, err)
-	})
-}
-
-// runStep returns a step's stored result, or else calls run. That is given nil if there is no job
-// to store steps for. It passes its result to keep, which encodes it and counts it against the limits.
-func runStep[T any](ctx context.Context, name string, run func(s *steps, keep func(T) (string, error)) (T, error)) (v T, err error) {
-	s, stored, err := beginStep(ctx, name, "")
-	if err != nil {
-		return v, err
+	s, result, err := beginFunc[T](ctx, name)
+	switch {
+	case err != nil || s.finished:
+		return result, err
+	case s.steps == nil:
+		return fn(s.inside(ctx), nil)
 	}
-	if stored != nil {
-		err = decodeStep(name, *stored, &v)
-		return v, err
-	}
-	kept := false
-	defer func() {
-		if s != nil && !kept { // the function failed, so the handler may try the step again
-			s.forget(name)
+	defer s.end()
+	var fnErr error
+	err = s.batch.TransactStep(ctx, name, func(tx pgx.Tx) (string, error) {
+		if result, fnErr = fn(s.inside(ctx), tx); fnErr == nil {
+			fnErr = keepResult(s, &result)
 		}
-	}()
-	return run(s, func(result T) (string, error) {
-		kept = true
-		data, err := encode(result)
-		if err == nil {
-			err = s.addBytes(len(data))
-		}
-		return string(data), err
+		return s.value, fnErr
 	})
+	if fnErr != nil {
+		return result, fnErr
+	}
+	return result, s.stored(err)
 }
 
 // Sleep suspends the job until d after the first time that it reached this step; see
 // [ErrSuspended]. With a context that is not a handler's, it returns nil at once.
 func Sleep(ctx context.Context, name string, d time.Duration) error {
-	_, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitTime, Timeout: new(d.Microseconds())})
+	_, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitTime, Timeout: new(max(d, 0).Microseconds())})
 	return err
 }
 
 // Await returns the value of the [Signal] with this name, which may have been sent earlier. Until
 // then it suspends the job; see [ErrSuspended]. If none is sent within timeout of the first time that
-// the job reached this step, it returns [ErrTimeout]. Every later run of the job gets the same answer.
-// With a context that is not a handler's, it returns ErrTimeout at once.
+// the job reached this step, it returns [ErrTimeout], so a timeout of zero only looks. Every later run
+// of the job gets the same answer. With a context that is not a handler's, it returns ErrTimeout at once.
 func Await[T any](ctx context.Context, signal string, timeout time.Duration) (v T, err error) {
 	if err := model.CheckName("signal", signal, maxGroup); err != nil {
 		return v, wrap("await", err)
 	}
 	name := signalStep + signal
-	stored, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitSignal, Signal: signal, Timeout: new(timeout.Microseconds())})
+	stored, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitSignal, Signal: signal, Timeout: new(max(timeout, 0).Microseconds())})
 	var outcome struct{ Value *string }
 	if err == nil && stored != nil {
 		err = stepError(name, json.Unmarshal([]byte(*stored), &outcome))
@@ -124,29 +114,28 @@ func Await[T any](ctx context.Context, signal string, timeout time.Duration) (v 
 	case outcome.Value == nil:
 		return v, stepError(name, ErrTimeout)
 	}
-	err = decodeStep(name, *outcome.Value, &v)
-	return v, err
+	return decodeStep[T](name, *outcome.Value)
 }
 
 // Signal sends value to every job that awaits this signal, now or within the next 30 days. It takes
-// effect when db's transaction commits. The first signal of a name wins, and later ones change nothing.
+// effect when db's transaction commits. In those 30 days, later signals of the same name change nothing.
 func Signal(ctx context.Context, db DB, signal string, value any) error {
 	return command(ctx, db, "signal", func(s store.Schema, db store.DB) error {
 		data, err := encode(value)
-		if err := errors.Join(err, model.CheckName("signal", signal, maxGroup)); err != nil {
-			return err
+		if err = errors.Join(err, model.CheckName("signal", signal, maxGroup)); err == nil {
+			_, err = s.Signal(ctx, db, signal, string(data))
 		}
-		return s.Signal(ctx, db, signal, string(data))
+		return err
 	})
 }
 
 // Join suspends the job until those with these ids have ended; see [ErrSuspended]. It then returns
 // nil if they all completed, and otherwise [ErrNotCompleted]. Every later run of the job gets the same
-// answer. Insert the jobs in a [StepTx], so that each run has the same ids. With a context that is not
-// a handler's, it returns nil at once.
+// answer. Insert the jobs in a [StepTx], so that each run has the same ids and none has been pruned:
+// an id that does not exist is [ErrNotFound]. With a context that is not a handler's, it returns nil at once.
 func Join(ctx context.Context, name string, ids ...int64) error {
-	if len(ids) > maxDependencies {
-		return stepError(name, fmt.Errorf("a job can wait for %d others, not %d", maxDependencies, len(ids)))
+	if len(ids) > maxJoined {
+		return stepError(name, Permanent(fmt.Errorf("one Join can wait for %d jobs, not %d; join them in parts", maxJoined, len(ids))))
 	}
 	stored, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitJobs, Jobs: ids})
 	if err != nil || stored == nil {
@@ -162,27 +151,154 @@ func Join(ctx context.Context, name string, ids ...int64) error {
 // wait returns the outcome of a wait that is over, or suspends the job. The outcome is nil if
 // there is no job to suspend.
 func wait(ctx context.Context, request model.StepRequest) (*string, error) {
-	s, stored, err := beginStep(ctx, request.Name, request.Awaits)
-	if s == nil || stored != nil || err != nil {
-		return stored, err
+	s, err := beginStep(ctx, request.Name, request.Awaits)
+	switch {
+	case err != nil || s.steps == nil:
+		return nil, err
+	case s.finished:
+		return &s.value, nil
 	}
-	reply, err := s.batch.SaveStep(ctx, request)
-	switch err = errors.Join(err, store.ProblemError(reply.Problem)); {
+	outcome, err := s.batch.CheckWait(ctx, request)
+	switch {
 	case err != nil:
-		s.forget(request.Name)
-		return nil, stepError(request.Name, err)
-	case reply.Value == nil:
-		s.suspend(request)
+		s.journal.Fail(s.name, 0)
+		return nil, stepError(s.name, err)
+	case outcome == nil:
+		if s.journal.Suspend(request) {
+			s.batch.Suspend(request)
+		}
 		return nil, ErrSuspended
 	}
-	return reply.Value, stepError(request.Name, s.addBytes(len(*reply.Value)))
+	s.journal.Finish(s.name, *outcome)
+	return outcome, nil
 }
 
-func decodeStep[T any](name, value string, into *T) error {
-	if err := decode([]byte(value), into); err != nil {
-		return stepError(name, fmt.Errorf("decode the stored value as %T: %w", *into, err))
+// steps is what one attempt needs to run steps.
+type steps struct {
+	batch   *engine.Batch
+	journal journal.Journal
+}
+
+// suspended ends the attempt's steps. It returns the job's outcome if it has been suspended, and otherwise nil.
+func (s *steps) suspended() *model.Outcome {
+	if wait := s.journal.Close(); wait != nil {
+		return new(s.batch.Suspension(*wait))
 	}
 	return nil
+}
+
+// step is one call of Step, StepTx, Sleep, Await or Join.
+type step struct {
+	*steps   // nil if the context is not a handler's
+	name     string
+	value    string // JSON
+	finished bool   // value has been stored
+	unknown  bool   // value may have been stored
+}
+
+// stepKey marks the context of a step's function with the step.
+type stepKey struct{}
+
+func (s *step) inside(ctx context.Context) context.Context {
+	return context.WithValue(ctx, stepKey{}, s)
+}
+
+// beginStep takes a step's name for this run, and finds its value if it has finished.
+func beginStep(ctx context.Context, name string, awaits model.WaitKind) (*step, error) {
+	s := &step{name: name}
+	if awaits != model.WaitSignal {
+		if err := model.CheckName("name", name, maxGroup); err != nil {
+			return nil, stepError(name, err)
+		}
+	}
+	c, inHandler := ctx.Value(callKey{}).(*call)
+	if inHandler {
+		s.steps = &c.steps
+	}
+	// A step's function may run a pool, as a test does. The handlers of that pool are not inside the step.
+	if outer, ok := ctx.Value(stepKey{}).(*step); ok && outer.steps == s.steps {
+		return nil, stepError(name, fmt.Errorf("it is inside step %.80q, and steps cannot be nested; move it to the handler", outer.name))
+	}
+	switch {
+	case !inHandler:
+		return s, nil
+	case c.handler.inTx || c.handler.takesBatch:
+		return nil, stepError(name, errors.New("steps work only in the handlers of Register"))
+	}
+
+	value, err := s.journal.Begin(name, awaits, func() (map[string]model.StoredStep, error) { return s.batch.LoadSteps(ctx) })
+	switch {
+	case errors.Is(err, journal.ErrSuspended):
+		return nil, ErrSuspended
+	case err != nil:
+		return nil, stepError(name, err)
+	case value != nil:
+		s.value, s.finished = *value, true
+		return s, nil
+	}
+	if err = ctx.Err(); errors.Is(context.Cause(s.batch.Ctx), ErrLeaseLost) { // even if the handler has detached its context
+		err = errors.Join(err, ErrLeaseLost)
+	}
+	if err != nil {
+		s.journal.Fail(name, 0)
+		return nil, stepError(name, err)
+	}
+	return s, nil
+}
+
+// beginFunc is beginStep for a step that runs a function. It refuses a type that could never be
+// stored before the function has had its effect.
+func beginFunc[T any](ctx context.Context, name string) (s *step, result T, err error) {
+	if err := lossless.CheckType(reflect.TypeFor[T]()); err != nil {
+		return nil, result, stepError(name, err)
+	}
+	if s, err = beginStep(ctx, name, ""); err == nil && s.finished {
+		result, err = decodeStep[T](name, s.value)
+	}
+	return s, result, err
+}
+
+// keepResult encodes a function's result, and replaces it with what later runs will get. Its errors
+// are permanent, because each retry would repeat the function's effect and then fail in the same way.
+func keepResult[T any](s *step, result *T) error {
+	data, err := encode(*result)
+	if err != nil {
+		return stepError(s.name, Permanent(fmt.Errorf("encode its result: %w", err)))
+	}
+	value := string(data)
+	if *result, err = decodeStep[T](s.name, value); err != nil {
+		return Permanent(err)
+	}
+	if err := s.journal.Reserve(len(value)); err != nil {
+		return stepError(s.name, err)
+	}
+	s.value = value
+	return nil
+}
+
+// stored takes the error of storing a function's result.
+func (s *step) stored(err error) error {
+	s.finished, s.unknown = err == nil, errors.Is(err, engine.ErrUnanswered)
+	return stepError(s.name, err)
+}
+
+// end tells the journal how a step that runs a function has ended, be it by a panic.
+func (s *step) end() {
+	switch {
+	case s.finished:
+		s.journal.Finish(s.name, s.value)
+	case s.unknown:
+		s.journal.MarkUnknown(s.name)
+	default:
+		s.journal.Fail(s.name, len(s.value))
+	}
+}
+
+func decodeStep[T any](name, value string) (v T, err error) {
+	if err := decode([]byte(value), &v); err != nil {
+		return v, stepError(name, fmt.Errorf("decode its value as %s: %w", reflect.TypeFor[T](), err))
+	}
+	return v, nil
 }
 
 func stepError(name string, err error) error {
@@ -190,124 +306,4 @@ func stepError(name string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("queue: step %.80q: %w", name, err)
-}
-
-const (
-	maxSteps, maxStepBytes = 10_000, 64 << 20
-	signalStep             = "signal:" // with the signal's name, the name of an Await's step
-)
-
-// steps is what one run of a handler knows of its job's steps.
-type steps struct {
-	batch *engine.Batch
-
-	mu           sync.Mutex                  // guards the rest
-	stored       map[string]model.StoredStep // by earlier runs; nil until the first step
-	used         map[string]bool             // by this run
-	count, bytes int                         // of the job's steps
-	suspension   *model.Outcome
-}
-
-// beginStep reserves a step's name for this run, and returns its stored value if it has finished.
-// It returns no steps if ctx is not a handler's.
-func beginStep(ctx context.Context, name string, awaits model.WaitKind) (s *steps, value *string, err error) {
-	if awaits != model.WaitSignal {
-		if err := model.CheckName("name", name, maxGroup); err != nil {
-			return nil, nil, stepError(name, err)
-		}
-	}
-	c, inHandler := ctx.Value(callKey{}).(*call)
-	if !inHandler {
-		return nil, nil, nil
-	}
-	if c.handler.inTx || c.handler.takesBatch {
-		return nil, nil, stepError(name, errors.New("steps work only in the handlers of Register"))
-	}
-	s = &c.steps
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.suspension != nil:
-		return nil, nil, ErrSuspended
-	case ctx.Err() != nil:
-		return nil, nil, stepError(name, ctx.Err())
-	}
-	if err := s.load(ctx); err != nil {
-		return nil, nil, stepError(name, err)
-	}
-
-	stored, known := s.stored[name]
-	switch {
-	case s.used[name]:
-		err = errors.New(`this run has already used the name; in a loop, number it, as in fmt.Sprint("page ", i)`)
-	case known && stored.Awaits != awaits:
-		err = errors.New("an earlier run used the name for another sort of step; give this one a new name")
-	case !known && s.count >= maxSteps:
-		err = Permanent(fmt.Errorf("a job can have %d steps; continue in a new job", maxSteps))
-	case !known:
-		s.count++
-	}
-	if err != nil {
-		return nil, nil, stepError(name, err)
-	}
-	s.used[name] = true
-	return s, stored.Value, nil
-}
-
-func (s *steps) load(ctx context.Context) error {
-	if s.stored != nil {
-		return nil
-	}
-	stored := map[string]model.StoredStep{}
-	if s.batch.Jobs[0].HasSteps {
-		var err error
-		if stored, err = s.batch.LoadSteps(ctx); err != nil {
-			return err
-		}
-	}
-	s.stored, s.used, s.count = stored, map[string]bool{}, len(stored)
-	for _, step := range stored {
-		if step.Value != nil {
-			s.bytes += len(*step.Value)
-		}
-	}
-	return nil
-}
-
-func (s *steps) forget(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.used, name)
-	if _, known := s.stored[name]; !known {
-		s.count--
-	}
-}
-
-func (s *steps) addBytes(n int) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.bytes += n; s.bytes > maxStepBytes {
-		return Permanent(errors.New("the results of a job's steps can add up to 64 MiB; store the data elsewhere and return a reference"))
-	}
-	return nil
-}
-
-// suspend makes the job wait for a step. If several goroutines have to wait, the first decides.
-func (s *steps) suspend(wait model.StepRequest) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.suspension == nil {
-		s.suspension = &model.Outcome{Attempt: s.batch.Jobs[0].Attempt, Verdict: model.Suspend, Step: wait.Name, Delay: time.Hour}
-		if wait.Timeout != nil {
-			s.suspension.Delay = time.Duration(*wait.Timeout) * time.Microsecond
-		}
-	}
-	s.batch.Suspend()
-}
-
-// suspended returns the job's outcome if it has been suspended, and otherwise nil.
-func (s *steps) suspended() *model.Outcome {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.suspension
 }

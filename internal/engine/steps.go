@@ -3,19 +3,25 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/store"
 )
 
 // stepWriter stores the steps of all of a pool's handlers. While one statement is in flight, the
 // requests that arrive gather for the next, so many steps share each commit.
 type stepWriter struct {
-	rt *runtime
+	rt          *runtime
+	suspensions atomic.Int64 // how many times a handler has suspended its job
 
 	mu      sync.Mutex // guards the rest
 	waiting []*stepCall
@@ -87,13 +93,17 @@ func (w *stepWriter) write(calls []*stepCall) {
 // errLocked stands for a reply that says to ask again.
 var errLocked = errors.New("someone has the job locked")
 
+// ErrUnanswered marks a step that may or may not have been stored.
+var ErrUnanswered = errors.New("the database did not say whether it stored the step")
+
 // persist calls write until it succeeds or ctx ends. It waits for anyone who has the job locked
-// and, for as long as the batch may run, for an outage to pass.
+// and, for as long as the batch may run, for an outage to pass. A suspension does not end that
+// wait, since the steps that other goroutines have finished must still be stored.
 func (b *Batch) persist(ctx context.Context, write func() error) error {
 	for !b.Ended() {
 		err := write()
-		again := errors.Is(err, errLocked) || conn.IsLockTimeout(err) ||
-			!errors.Is(err, ErrLeaseLost) && conn.IsAboutSession(err) && b.Ctx.Err() == nil
+		mayRun := b.Ctx.Err() == nil || errors.Is(context.Cause(b.Ctx), ErrSuspended)
+		again := errors.Is(err, errLocked) || conn.IsLockTimeout(err) || !errors.Is(err, ErrLeaseLost) && conn.IsAboutSession(err) && mayRun
 		if !again || !wait(ctx, 200*time.Millisecond, nil) {
 			return err
 		}
@@ -116,10 +126,14 @@ func (b *Batch) SetProgress(ctx context.Context, attempt model.Attempt, progress
 	})
 }
 
-// LoadSteps returns the steps of the batch's only job, by name.
+// LoadSteps returns the steps that earlier attempts stored for the batch's only job, by name.
 func (b *Batch) LoadSteps(ctx context.Context) (steps map[string]model.StoredStep, err error) {
+	if !b.Jobs[0].HasSteps {
+		return nil, nil
+	}
 	err = b.persist(ctx, func() error {
-		return b.rt.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
+		// Cancelling the statement would break a connection that the whole pool shares.
+		return b.rt.conns.DoShared(context.WithoutCancel(ctx), func(ctx context.Context, db conn.Querier) (err error) {
 			steps, err = b.rt.Schema.LoadSteps(ctx, db, b.Jobs[0].Info.ID)
 			return err
 		})
@@ -127,9 +141,26 @@ func (b *Batch) LoadSteps(ctx context.Context) (steps map[string]model.StoredSte
 	return steps, err
 }
 
-// SaveStep stores a step of the batch's only job, or checks on a wait. It tries once even if ctx
-// has ended, because a step that has finished should not run again.
-func (b *Batch) SaveStep(ctx context.Context, request model.StepRequest) (reply model.StepReply, err error) {
+// SaveStep stores the value of a step that has finished. It goes on even if ctx has ended,
+// or the step would run again.
+func (b *Batch) SaveStep(ctx context.Context, name, value string, took time.Duration) error {
+	_, err := b.send(context.WithoutCancel(ctx), model.StepRequest{Name: name, Value: value, Took: took.Microseconds()})
+	if conn.IsAboutSession(err) && !errors.Is(err, ErrLeaseLost) {
+		return fmt.Errorf("%w: %w", ErrUnanswered, err)
+	}
+	return err
+}
+
+// CheckWait begins or continues a wait. It returns its outcome, or nil if it is not over.
+func (b *Batch) CheckWait(ctx context.Context, request model.StepRequest) (*string, error) {
+	reply, err := b.send(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return reply.Value, store.ProblemError(reply.Problem)
+}
+
+func (b *Batch) send(ctx context.Context, request model.StepRequest) (reply model.StepReply, err error) {
 	request.Job, request.Token = b.Jobs[0].Attempt.JobID, b.Jobs[0].Attempt.Token
 	err = b.persist(ctx, func() (err error) {
 		switch reply, err = b.rt.steps.save(&request); reply.Status {
@@ -140,24 +171,108 @@ func (b *Batch) SaveStep(ctx context.Context, request model.StepRequest) (reply 
 		}
 		return err
 	})
-	return reply, err
+	return reply, b.stopIfLost(err)
+}
+
+// stopIfLost ends the handler's context if err says that the job is no longer its own, so that
+// a handler which drops the error runs no more steps.
+func (b *Batch) stopIfLost(err error) error {
+	if errors.Is(err, ErrLeaseLost) {
+		b.cancel(ErrLeaseLost)
+	}
+	return err
 }
 
 // TransactStep calls fn in a transaction, and commits that together with the step whose value
-// fn returns. It waits for a connection for as long as ctx lasts.
+// fn returns. It waits for a connection that works for as long as ctx lasts.
 func (b *Batch) TransactStep(ctx context.Context, name string, fn func(pgx.Tx) (string, error)) error {
-	on, err := b.rt.reserve.Acquire(ctx)
+	t := model.StepTx{Attempt: b.Jobs[0].Attempt, Name: name, Owner: rand.Int64()}
+	for {
+		called, unanswered, err := b.tryStep(ctx, &t, fn)
+		switch {
+		case unanswered:
+			return b.settleCommit(context.WithoutCancel(ctx), &t, err)
+		case called || errors.Is(err, ErrLeaseLost):
+			return err
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return fmt.Errorf("%w: no connection came free in time: %w", ErrNoAttemptUsed, err)
+		case b.Ended() || !conn.IsAboutSession(err) || !wait(ctx, 20*time.Millisecond, nil):
+			return err
+		}
+	}
+}
+
+// tryStep is one try of TransactStep. It reports whether fn was called, and whether a commit was sent and not answered.
+func (b *Batch) tryStep(ctx context.Context, t *model.StepTx, fn func(pgx.Tx) (string, error)) (called, unanswered bool, err error) {
+	on, err := b.rt.connForStep(ctx)
 	if err != nil {
-		return err
+		return false, false, err
 	}
 	defer on.Release()
-	request := model.StepRequest{Job: b.Jobs[0].Attempt.JobID, Token: b.Jobs[0].Attempt.Token, Name: name}
-	return b.transact(ctx, on,
-		func(tx pgx.Tx) (err error) { request.Value, err = fn(tx); return err },
+	err = b.transact(ctx, on,
+		func(tx pgx.Tx) (err error) {
+			own, cancel := b.ownStatement(ctx)
+			defer cancel()
+			if t.LastJob, err = b.rt.Schema.BeginStep(own, tx, t.Owner); err == nil {
+				called = true
+				t.Value, err = fn(tx)
+			}
+			return err
+		},
 		func(ctx context.Context) error {
-			return b.rt.Schema.CommitStep(ctx, on.Conn(), &request, on.NeedsOverrides)
+			err := b.rt.Schema.CommitStep(ctx, on.Conn(), t, on.NeedsOverrides)
+			unanswered = err != nil && (conn.SQLState(err) == "" || conn.IsOutage(err))
+			return err
 		})
+	if called {
+		err = b.stopIfLost(err)
+	}
+	return called, unanswered, err
+}
+
+// connForStep prefers a connection that the reserve keeps ready for transactional handlers.
+// Those may be all that there are, and the reserve would give them up only once a second.
+func (rt *runtime) connForStep(ctx context.Context) (*conn.HandlerConn, error) {
+	ready := rt.reserve.Take()
+	if len(ready) == 0 {
+		return rt.reserve.Acquire(ctx)
+	}
+	rt.reserve.PutBack(ready[1:], 0)
+	return ready[0], nil
+}
+
+// settleCommit finds out whether a commit that failed with commitErr took effect after all. A handler
+// that is told of a failure may well undo earlier steps, so it must not be told of one by mistake.
+func (b *Batch) settleCommit(ctx context.Context, t *model.StepTx, commitErr error) error {
+	var committed *bool
+	err := b.persist(ctx, func() error {
+		return b.rt.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
+			if committed, err = b.rt.Schema.StepCommitted(ctx, db, t); err == nil && committed == nil {
+				return errLocked
+			}
+			return err
+		})
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrUnanswered, errors.Join(commitErr, err))
+	case *committed:
+		return nil
+	}
+	return commitErr
 }
 
 // Suspend ends the handler's context, because its job has to wait.
-func (b *Batch) Suspend() { b.cancel(ErrSuspended) }
+func (b *Batch) Suspend(model.StepRequest) {
+	b.rt.steps.suspensions.Add(1)
+	b.cancel(ErrSuspended)
+}
+
+// Suspension returns the outcome that blocks the batch's only job until a wait is over.
+func (b *Batch) Suspension(wait model.StepRequest) model.Outcome {
+	o := model.Outcome{Attempt: b.Jobs[0].Attempt, Verdict: model.Suspend, Step: wait.Name, Delay: math.MaxInt64}
+	if wait.Timeout != nil {
+		o.Delay = time.Duration(*wait.Timeout) * time.Microsecond
+	}
+	return o
+}

@@ -22,6 +22,10 @@ type upkeep struct {
 	failures *conn.FailureLog // of whole rounds
 	misfires *conn.FailureLog // of single schedules
 	caughtUp atomic.Bool      // some round has left no work waiting
+	// reviewed is how many suspensions had been stored when the latest such round began, and
+	// awaited says that the claimer is waiting for it to grow.
+	reviewed atomic.Int64
+	awaited  atomic.Bool
 
 	prunedAt    time.Time // of the last round that left nothing to prune, by the database's clock
 	prunedAllAt time.Time
@@ -51,11 +55,27 @@ func (u *upkeep) run(ctx, stop context.Context) {
 	}
 }
 
+// finished tells an idle pool whether upkeep has nothing more to release, and otherwise asks for a
+// round. A job that was suspended just as its signal came, or for a time that has passed, needs one.
+func (u *upkeep) finished() bool {
+	if !u.caughtUp.Load() || !u.idle() {
+		return false
+	}
+	if u.reviewed.Load() == u.steps.suspensions.Load() {
+		return true
+	}
+	u.awaited.Store(true)
+	u.suspended.raise()
+	return false
+}
+
 // round returns how long to wait before the next.
 func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) {
 	if time.Since(u.prunedAllAt) > pruneAllEvery {
 		u.prunedAt, u.prunedAllAt = time.Time{}, time.Now()
 	}
+	suspensions := u.steps.suspensions.Load()
+	allStored := u.idle()
 	var found model.Upkeep
 	err := u.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
 		found, err = u.Schema.Upkeep(ctx, db, lease, u.declared, u.prunedAt)
@@ -78,6 +98,12 @@ func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) 
 		return 0, nil
 	}
 	if !delayed && !found.Overdue && u.caughtUp.CompareAndSwap(false, true) {
+		u.inbox.notify("")
+	}
+	if allStored {
+		u.reviewed.Store(suspensions)
+	}
+	if u.awaited.CompareAndSwap(true, false) {
 		u.inbox.notify("")
 	}
 	pause := u.upkeepInterval()

@@ -25,6 +25,15 @@ type StepRequest struct {
 	Jobs    []int64  `json:"jobs,omitzero"`
 }
 
+// StepTx is a step that is stored by a transaction of its own.
+type StepTx struct {
+	Attempt Attempt
+	Name    string
+	Value   string // JSON
+	Owner   int64  // the key of the advisory lock by which the transaction can be found
+	LastJob int64  // the highest job id that had been given out when it began
+}
+
 // StepStatus says whether a StepRequest was carried out.
 type StepStatus string
 
@@ -42,7 +51,7 @@ type StepReply struct {
 	Problem string     `json:"problem"` // why a wait cannot begin
 }
 
-// StoredStep is a step that an earlier attempt began.
+// StoredStep is a step that has been begun.
 type StoredStep struct {
 	Awaits WaitKind `json:"awaits"`
 	Value  *string  `json:"value"` // nil until it has finished

@@ -17,9 +17,21 @@ func (s Schema) SaveSteps(ctx context.Context, db DB, requests []*model.StepRequ
 	return document[[]model.StepReply](ctx, s, db, `select @._save_steps($1::text::jsonb, $2)::text`, toJSON(requests), values)
 }
 
+// BeginStep marks a step's transaction for StepCommitted, and returns the StepTx's LastJob.
+func (s Schema) BeginStep(ctx context.Context, tx DB, owner int64) (int64, error) {
+	return value[int64](ctx, s, tx, `select @._begin_step($1)`, owner)
+}
+
 // CommitStep is CommitAttempt for a transaction that stores a step instead of completing its job.
-func (s Schema) CommitStep(ctx context.Context, conn *pgx.Conn, r *model.StepRequest, liftTimeout bool) error {
-	return s.commitAfter(ctx, conn, liftTimeout, `select @._save_step_in_tx($1, $2, $3, $4)`, r.Job, r.Token, r.Name, r.Value)
+func (s Schema) CommitStep(ctx context.Context, conn *pgx.Conn, t *model.StepTx, liftTimeout bool) error {
+	return s.commitAfter(ctx, conn, liftTimeout, `select @._save_step_in_tx($1, $2, $3, $4, $5)`,
+		t.Attempt.JobID, t.Attempt.Token, t.Name, t.Value, t.LastJob)
+}
+
+// StepCommitted reports whether a step's transaction committed. If that is still open, it tells
+// the server to end it, and returns nil.
+func (s Schema) StepCommitted(ctx context.Context, db DB, t *model.StepTx) (*bool, error) {
+	return value[*bool](ctx, s, db, `select @._step_committed($1, $2, $3)`, t.Attempt.JobID, t.Name, t.Owner)
 }
 
 // LoadSteps returns a job's steps, by name.
@@ -27,7 +39,7 @@ func (s Schema) LoadSteps(ctx context.Context, db DB, id int64) (map[string]mode
 	return document[map[string]model.StoredStep](ctx, s, db, `select @._load_steps($1)::text`, id)
 }
 
-// Signal sends a signal, unless one of that name has been sent.
-func (s Schema) Signal(ctx context.Context, db DB, name, value string) error {
-	return s.exec(ctx, db, `select @._signal($1, $2) where @._require_utf8()`, name, value)
+// Signal sends a signal, and reports whether it was the first of its name.
+func (s Schema) Signal(ctx context.Context, db DB, name, data string) (bool, error) {
+	return value[bool](ctx, s, db, `select @._signal($1, $2) where @._require_utf8()`, name, data)
 }
