@@ -45,6 +45,11 @@ var (
 type outside interface {
 	mail(ctx context.Context, to, text string) error
 	post(ctx context.Context, customer, event string, order int64) error
+
+	// A crash can repeat any of these calls. Each passes the order's id as its idempotency key.
+	charge(ctx context.Context, order, cents int64) (id string, err error)
+	refund(ctx context.Context, order int64) error // also voids a charge that has not been paid
+	ship(ctx context.Context, order int64) (tracking string, err error)
 }
 
 func (s *shop) handlers() *queue.Registry {
@@ -55,6 +60,9 @@ func (s *shop) handlers() *queue.Registry {
 	queue.Register(reg, func(ctx context.Context, job *queue.Job[webhook]) error {
 		return s.outside.post(ctx, job.Payload.Customer, job.Payload.Event, job.Payload.Order)
 	}, queue.Timeout(10*time.Second))
+	queue.Register(reg, s.fulfil)
+	queue.RegisterTx(reg, reserve)
+	queue.Register(reg, s.refund)
 	queue.RegisterTx(reg, report)
 	return reg
 }
@@ -65,7 +73,7 @@ func report(ctx context.Context, tx pgx.Tx, job *queue.Job[nightlyReport]) error
 	day := job.Tick.AddDate(0, 0, -1)
 	var cents int64
 	err := tx.QueryRow(ctx, `
-		insert into shop_reports select $1, coalesce(sum(cents), 0) from shop_orders where at >= $1 and at < $2
+		insert into shop_reports select $1, coalesce(sum(cents), 0) from shop_orders where at >= $1 and at < $2 and not refunded
 		returning cents`, day, job.Tick).Scan(&cents)
 	if err != nil {
 		return err

@@ -1,9 +1,12 @@
 // Shop is an HTTP service whose checkout inserts jobs in its transaction: a
-// receipt, sent within the mail provider's rate, and webhooks, delivered in order
-// for each customer. A schedule writes a nightly report.
+// receipt, sent within the mail provider's rate; webhooks, delivered in order for
+// each customer; and the order itself, whose durable steps are in order.go. A
+// schedule writes a nightly report. The second curl plays the bank, with the secret
+// that the shop prints when it opens.
 //
 //	go run ./examples/shop
 //	curl -d customer=ada@example.com -d cents=1250 http://127.0.0.1:8080/checkout
+//	curl -u bank:SECRET -d charge=ch_1 -d paid=true http://127.0.0.1:8080/payments
 package main
 
 import (
@@ -11,6 +14,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"flag"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -30,8 +34,8 @@ func main() {
 		if err != nil {
 			return err
 		}
-		s := &shop{db: db, outside: console{}, password: rand.Text()}
-		slog.Info("open", "dashboard", "http://"+listener.Addr().String()+"/admin/", "user", "admin", "password", s.password)
+		s := &shop{db: db, outside: console{}, password: rand.Text(), bankSecret: rand.Text()}
+		slog.Info("open", "dashboard", "http://"+listener.Addr().String()+"/admin/", "user", "admin", "password", s.password, "bank_secret", s.bankSecret)
 		return s.serve(ctx, listener)
 	})
 }
@@ -69,7 +73,7 @@ func (s *shop) serve(ctx context.Context, listener net.Listener) error {
 	return g.Wait()
 }
 
-// console stands in for the mail provider and the customers' endpoints.
+// console stands in for the mail provider, the bank, the carrier and the customers' endpoints.
 type console struct{}
 
 func (console) mail(ctx context.Context, to, text string) error {
@@ -80,4 +84,20 @@ func (console) mail(ctx context.Context, to, text string) error {
 func (console) post(ctx context.Context, customer, event string, order int64) error {
 	slog.InfoContext(ctx, "webhook", "customer", customer, "event", event, "order", order)
 	return nil
+}
+
+func (console) charge(ctx context.Context, order, cents int64) (string, error) {
+	id := fmt.Sprint("ch_", order)
+	slog.InfoContext(ctx, "charge", "order", order, "cents", cents, "id", id)
+	return id, nil
+}
+
+func (console) refund(ctx context.Context, order int64) error {
+	slog.InfoContext(ctx, "refund", "order", order)
+	return nil
+}
+
+func (console) ship(ctx context.Context, order int64) (string, error) {
+	slog.InfoContext(ctx, "ship", "order", order)
+	return fmt.Sprint("parcel_", order), nil
 }

@@ -17,9 +17,10 @@ import (
 )
 
 type shop struct {
-	db       *pgxpool.Pool
-	outside  outside
-	password string // of the dashboard
+	db         *pgxpool.Pool
+	outside    outside
+	password   string // of the dashboard
+	bankSecret string // the password of the bank's webhook
 }
 
 func (s *shop) setUp(ctx context.Context) error {
@@ -30,7 +31,9 @@ func (s *shop) setUp(ctx context.Context) error {
 	}
 	_, err := s.db.Exec(ctx, `
 		create table if not exists shop_customers (email text primary key, cents bigint not null);
-		create table if not exists shop_orders (id bigserial primary key, customer text, cents bigint, at timestamptz default now());
+		create table if not exists shop_orders (
+			id bigserial primary key, customer text, cents bigint, at timestamptz default now(), refunded boolean not null default false);
+		create table if not exists shop_stock as select unit, null::bigint as order_id from generate_series(1, 100) unit;
 		create table if not exists shop_reports (day timestamptz primary key, cents bigint)`)
 	return err
 }
@@ -47,6 +50,7 @@ func (s *shop) routes(pool *queue.Pool) (http.Handler, error) {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /checkout", s.checkout)
+	mux.HandleFunc("POST /payments", s.payments)
 	mux.Handle("/admin/", admin)
 	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, _ *http.Request) {
 		if pool.Health() != nil {
@@ -65,20 +69,20 @@ func (s *shop) checkout(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	var order int64
+	var id int64
 	err := pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
 		// Locking the customer's row keeps their webhooks in the order of their checkouts.
 		err := tx.QueryRow(ctx, `
 			with customer as (
 				insert into shop_customers as c values ($1, $2) on conflict (email) do update set cents = c.cents + $2 returning email)
-			insert into shop_orders (customer, cents) select email, $2 from customer returning id`, customer.Address, cents).Scan(&order)
+			insert into shop_orders (customer, cents) select email, $2 from customer returning id`, customer.Address, cents).Scan(&id)
 		if err != nil {
 			return err
 		}
 		_, err = queue.InsertMany(ctx, tx, []queue.Payload{
-			email{customer.Address, fmt.Sprintf("Thank you for order %d", order)},
-			webhook{customer.Address, "order.created", order},
-			webhook{customer.Address, "order.paid", order},
+			email{customer.Address, fmt.Sprintf("Thank you for order %d", id)},
+			webhook{customer.Address, "order.created", id},
+			order{id, customer.Address, cents},
 		})
 		return err
 	})
@@ -88,5 +92,26 @@ func (s *shop) checkout(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.WriteHeader(http.StatusCreated)
-	fmt.Fprintln(w, "order", order)
+	fmt.Fprintln(w, "order", id)
+}
+
+// payments is the bank's webhook. The signal is kept, so it may come before the order has begun to wait.
+func (s *shop) payments(w http.ResponseWriter, r *http.Request) {
+	if _, secret, _ := r.BasicAuth(); subtle.ConstantTimeCompare([]byte(secret), []byte(s.bankSecret)) != 1 {
+		http.Error(w, "wrong secret", http.StatusUnauthorized)
+		return
+	}
+	ctx, charge := r.Context(), r.FormValue("charge")
+	paid, err := strconv.ParseBool(r.FormValue("paid"))
+	if err != nil || charge == "" || len(charge) > 100 {
+		http.Error(w, "give a charge, and paid as true or false", http.StatusBadRequest)
+		return
+	}
+	err = queue.Signal(ctx, s.db, "payment:"+charge, payment{Paid: paid})
+	if err != nil {
+		slog.ErrorContext(ctx, "the payment was not recorded", "error", err)
+		http.Error(w, "try again", http.StatusInternalServerError)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
 }

@@ -27,7 +27,26 @@ import (
 // fake records what leaves the shop.
 type fake struct {
 	mails, posts []string
-	down         string // the customer whose endpoint fails
+	down         string   // the customer whose endpoint fails
+	calls        []string // to the bank and the carrier
+	shipErr      error
+}
+
+func (f *fake) charge(_ context.Context, order, _ int64) (string, error) {
+	f.calls = append(f.calls, fmt.Sprint("charge ", order))
+	return fmt.Sprint("ch_", order), nil
+}
+
+func (f *fake) refund(_ context.Context, order int64) error {
+	f.calls = append(f.calls, fmt.Sprint("refund ", order))
+	return nil
+}
+
+func (f *fake) ship(_ context.Context, order int64) (string, error) {
+	if f.shipErr == nil {
+		f.calls = append(f.calls, fmt.Sprint("ship ", order))
+	}
+	return "parcel", f.shipErr
 }
 
 func (f *fake) mail(_ context.Context, _, text string) error {
@@ -46,7 +65,7 @@ func (f *fake) post(_ context.Context, customer, event string, order int64) erro
 func newShop(t *testing.T) (*shop, *fake) {
 	t.Helper()
 	f := &fake{}
-	s := &shop{db: queuetest.NewDB(t), outside: f}
+	s := &shop{db: queuetest.NewDB(t), outside: f, bankSecret: "secret"}
 	require.NoError(t, s.setUp(t.Context()))
 	return s, f
 }
@@ -65,7 +84,7 @@ func TestCheckoutInsertsItsJobs(t *testing.T) {
 
 	assert.Equal(t, http.StatusCreated, buy(s, "ada@example.com", "1250"))
 	queuetest.RequireInserted(t, s.db, email{"ada@example.com", "Thank you for order 1"})
-	assert.Equal(t, "ada@example.com", queuetest.RequireInserted(t, s.db, webhook{"ada@example.com", "order.paid", 1}).Group)
+	assert.Equal(t, "ada@example.com", queuetest.RequireInserted(t, s.db, webhook{"ada@example.com", "order.created", 1}).Group)
 }
 
 func TestACustomersOutageDelaysOnlyTheirWebhooks(t *testing.T) {
@@ -74,9 +93,11 @@ func TestACustomersOutageDelaysOnlyTheirWebhooks(t *testing.T) {
 	f.down = "ada@example.com"
 	buy(s, "ada@example.com", "1")
 	buy(s, "bob@example.com", "2")
+	bankSays(s, s.bankSecret, "charge=ch_1&paid=true")
+	bankSays(s, s.bankSecret, "charge=ch_2&paid=true")
 	queuetest.WorkAll(t, s.db, s.handlers())
 	assert.Equal(t, []string{"order.created 2", "order.paid 2"}, f.posts)
-	assert.Len(t, f.mails, 2)
+	assert.Len(t, f.mails, 4)
 
 	f.down, f.posts = "", nil
 	_, err := queue.RetryMany(t.Context(), s.db, queue.Filter{States: []queue.State{queue.StateRetrying}})
@@ -112,7 +133,7 @@ func TestServiceRunsUntilSIGTERM(t *testing.T) {
 	require.NoError(t, cmd.Start())
 	log := bufio.NewReader(stderr)
 	line, _ := log.ReadString('\n')
-	opened := regexp.MustCompile(`dashboard=http://(\S+)/admin/ .*password=(\w+)`).FindStringSubmatch(line)
+	opened := regexp.MustCompile(`dashboard=http://(\S+)/admin/ .*password=(\w+) bank_secret=(\w+)`).FindStringSubmatch(line)
 	require.NotNil(t, opened, line)
 
 	status := func(response *http.Response, err error) int {
@@ -125,6 +146,10 @@ func TestServiceRunsUntilSIGTERM(t *testing.T) {
 	}
 	form := url.Values{"customer": {"ada@example.com"}, "cents": {"1250"}}
 	assert.Equal(t, 201, status(http.PostForm("http://"+opened[1]+"/checkout", form))) //nolint:bodyclose // status does
+	form = url.Values{"charge": {"ch_1"}, "paid": {"true"}}
+	assert.Equal(t, 204, status(http.PostForm("http://bank:"+opened[3]+"@"+opened[1]+"/payments", form))) //nolint:bodyclose // status does
+	_, err = queue.NewWaiter(db).Wait(t.Context(), queuetest.RequireInserted(t, db, order{1, "ada@example.com", 1250}).ID)
+	require.NoError(t, err)
 	_, err = queue.NewWaiter(db).Wait(t.Context(), queuetest.RequireInserted(t, db, webhook{"ada@example.com", "order.paid", 1}).ID)
 	require.NoError(t, err)
 
@@ -132,4 +157,5 @@ func TestServiceRunsUntilSIGTERM(t *testing.T) {
 	rest, _ := io.ReadAll(log)
 	require.NoError(t, cmd.Wait(), "%s", rest)
 	assert.Contains(t, string(rest), "order.paid")
+	assert.Contains(t, string(rest), "ship order=1")
 }
