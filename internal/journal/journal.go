@@ -14,7 +14,10 @@ import (
 )
 
 // The limits on one job's steps: their number, and the size of their values together.
-const MaxSteps, MaxBytes = 10_000, 64 << 20
+const (
+	MaxSteps = 10_000
+	MaxBytes = 64 << 20
+)
 
 // Why Begin refuses every step.
 var (
