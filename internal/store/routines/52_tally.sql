@@ -33,13 +33,15 @@ $$;
 create or replace function @._histogram(p_durations interval[]) returns bigint[]
 language plpgsql immutable as $$
 declare
-    v_counts   bigint[] := array_fill(0, '{32}');
-    v_duration interval;
-    i          integer;
+    v_counts bigint[] := array_fill(0, '{32}');
+    v_bucket integer;
+    v_count  bigint;
 begin
-    foreach v_duration in array p_durations loop
-        i := least(32, 2 + floor(ln(greatest(date_part('epoch', v_duration) * 1000, 0.6)) / ln(2.0::float8)));
-        v_counts[i] := v_counts[i] + 1;
+    for v_bucket, v_count in
+        select least(32, 2 + floor(ln(greatest(date_part('epoch', duration) * 1000, 0.6)) / ln(2.0::float8))), count(*)
+        from (select unnest(p_durations)) d(duration) group by 1
+    loop
+        v_counts[v_bucket] := v_count;
     end loop;
     return v_counts;
 end
@@ -56,7 +58,8 @@ begin
                count(*) filter (where not p_completed and not cancel_requested) as errored,
                count(*) filter (where not p_completed and cancel_requested) as cancelled,
                @._histogram(array_agg(started_at - run_at)) as waited, @._histogram(array_agg(v_now - started_at)) as ran
-        from (select * from @.running where id = any(p_ids) offset 0) r, lateral (select kind from @.job where id = r.id limit 1) j
+        from (select kind, array_agg(id) as ids from @.job where id = any(p_ids) group by kind) j,
+            lateral (select * from @.running where id = any(j.ids) offset 0) r
         group by r.queue, j.kind) c;
 end
 $$;

@@ -15,7 +15,11 @@ language plpgsql immutable as $$
 declare
     v_bad text;
 begin
-    select receipt into v_bad from unnest(p_receipts) receipt where (receipt collate "C" ~ '^[0-9]{1,18}:[0-9a-f]{16}$') is not true limit 1;
+    -- The id has up to 18 digits and the token 16. Counts in the pattern would make it several times slower.
+    select receipt into v_bad from unnest(p_receipts) receipt
+    where (receipt collate "C" ~ '^[0-9]+:[0-9a-f]+$' and octet_length(receipt) <= 35 and strpos(receipt, ':') = octet_length(receipt) - 16)
+        is not true
+    limit 1;
     if found then
         raise invalid_parameter_value using
             message = format('queue: %s is not a receipt; pass the one that dequeue returned', coalesce(quote_literal(left(v_bad, 60)), 'null'));
