@@ -191,6 +191,7 @@ func (c *call) callHandler(ctx context.Context) error {
 func (c *call) callUser(ctx context.Context, tx handlerTx) error {
 	c.returned.Store(false) // middleware may call the handler again
 	defer c.returned.Store(true)
+	c.steps.journal.Rewind()
 	return c.jobs.call(ctx, tx)
 }
 

@@ -63,7 +63,7 @@ func (a *app) run(ctx context.Context, args []string) exitCode {
 	flags.BoolVar(&a.json, "json", false, "print JSON, for scripts")
 	root.AddCommand(
 		a.migrateCommand(), a.statsCommand(), a.timingsCommand(), a.failuresCommand(), a.workersCommand(),
-		a.schedulesCommand(), a.subscriptionsCommand(), a.doctorCommand(), a.uiCommand(), a.demoCommand(),
+		a.schedulesCommand(), a.subscriptionsCommand(), a.signalCommand(), a.doctorCommand(), a.uiCommand(), a.demoCommand(),
 		group("jobs", "List, show, insert, retry, cancel and delete jobs",
 			a.listCommand(), a.showCommand(), a.insertCommand(),
 			a.steerCommand(operator.Retry, "Make failed, cancelled or waiting jobs ready now"),

@@ -40,6 +40,7 @@ type Batch struct {
 	ended     bool
 
 	afterStored map[int64][]func(model.State) // by job
+	suspension  *model.Outcome                // set if a wait has suspended its job
 }
 
 func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
@@ -131,8 +132,8 @@ func (b *Batch) endAll(o model.Outcome) {
 	b.End(outcomes)
 }
 
-// abandon fails the batch of a handler that ignores its context. The handler's goroutine
-// runs on, but nothing that it does reaches the jobs or the database any more.
+// abandon fails the batch of a handler that ignores its context, unless its job is suspended.
+// The handler's goroutine runs on, but nothing that it does reaches the jobs or the database any more.
 func (b *Batch) abandon() {
 	b.cancel(context.DeadlineExceeded)
 	cause := context.Cause(b.Ctx)
@@ -144,8 +145,13 @@ func (b *Batch) abandon() {
 	if b.conn != nil {
 		b.conn.Discard()
 	}
+	suspension := b.suspension
 	b.mu.Unlock()
 	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
+	if suspension != nil {
+		b.endAll(*suspension)
+		return
+	}
 	failure := &model.Failure{Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause)}
 	if len(b.Jobs) > 1 { // smaller batches will show which job it hangs on
 		failure.MaxBatch = (len(b.Jobs) + 1) / 2

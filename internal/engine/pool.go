@@ -68,7 +68,7 @@ func (p *Pool) Run(ctx context.Context, untilIdle bool) error {
 	start(func() {
 		defer claimsOver()
 		defer stopNow()
-		p.claimer.run(life, stop, func() bool { return untilIdle && p.upkeep.caughtUp.Load() })
+		p.claimer.run(life, stop, func() bool { return untilIdle && p.upkeep.finished() })
 	})
 	if len(p.TxKinds) > 0 {
 		start(func() { p.reserve.Run(claiming, p.inbox.arrived.raise) })

@@ -263,7 +263,10 @@ func (b *Batch) settleCommit(ctx context.Context, t *model.StepTx, commitErr err
 }
 
 // Suspend ends the handler's context, because its job has to wait.
-func (b *Batch) Suspend(model.StepRequest) {
+func (b *Batch) Suspend(wait model.StepRequest) {
+	b.mu.Lock()
+	b.suspension = new(b.Suspension(wait))
+	b.mu.Unlock()
 	b.rt.steps.suspensions.Add(1)
 	b.cancel(ErrSuspended)
 }

@@ -42,8 +42,7 @@ begin
     delete from @.tally where ctid = any(array(
         select ctid from @.tally where minute < v_now - interval '25 hours' order by minute limit 10000 for update skip locked));
 
-    delete from @.sent_signal where ctid = any(array(
-        select ctid from @.sent_signal where sent_at < v_now - interval '30 days' order by sent_at limit 10000 for update skip locked));
+    perform @._prune_signals(v_now);
 
     delete from @.sql_worker where ctid = any(array(
         select ctid from @.sql_worker where seen_at < v_now - interval '1 day' order by queue for update skip locked));

@@ -17,13 +17,13 @@ language sql immutable as $$
 $$;
 
 -- The fields of the filter that have an index, each as a query for the ids that it matches.
--- The one that is likely to match fewest comes first.
+-- The one that is likely to match fewest comes first. Dependencies of round 0 only delay pruning; see _keep_inserted_jobs.
 create or replace function @._indexed_sources(p_filter jsonb) returns text[]
 language sql stable as $$
     select array_remove(array[
-        $sql$ select depends_on as id from @.dependency where job_id = $sql$ || dependencies_of
+        $sql$ select depends_on as id from @.dependency where round > 0 and job_id = $sql$ || dependencies_of
             || ' and round = ' || coalesce((select round from @._dependency_count(dependencies_of) where dependencies_of is not null), 0),
-        $sql$ select distinct job_id as id from @.dependency where depends_on = $sql$ || dependants_of,
+        $sql$ select distinct job_id as id from @.dependency where round > 0 and depends_on = $sql$ || dependants_of,
         $sql$ select job_id as id from @.job_tag where tag = $sql$ || quote_literal(tag),
         $sql$ select id from @.job where schedule = $sql$ || quote_literal(schedule)], null)
     from jsonb_to_record(p_filter) f(dependencies_of bigint, dependants_of bigint, tag text, schedule text)
