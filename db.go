@@ -36,6 +36,9 @@ type schemaDB struct {
 	name string
 }
 
+// SchemaName lets queuetest, which runs statements of its own, follow [InSchema].
+func (d schemaDB) SchemaName() string { return d.name }
+
 func (d schemaDB) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	return d.checked(ctx).Exec(ctx, sql, args...)
 }

@@ -41,7 +41,7 @@
 //  6. A failed job stays until someone retries or deletes it.
 //  7. The database's clock decides what is due. Notifications only speed things up.
 //  8. A job is claimed only when its handler can begin: a worker is free and, for
-//     a transactional handler or a pull, a connection is open.
+//     a transactional handler, [Dequeue] or [TryDequeue], a connection is open.
 //  9. A job's end and all that follows from it, such as freeing its key and inserting
 //     its alert, commit together, whoever ends it and however.
 //  10. A finished [Step] does not run again, and no [Signal] is missed, whether it or

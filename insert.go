@@ -142,7 +142,8 @@ type preparer struct {
 	kind  string // of the last job, for errors
 	depth int    // how many OnFailure options it is inside
 
-	// A job like the last, with no options of its own, shares its spec.
+	// Building a spec is costly. So a job of the same type and kind as the last one
+	// reuses that job's spec, unless either has options of its own.
 	lastType reflect.Type
 	lastSpec *model.Spec
 }
@@ -181,8 +182,8 @@ func (pr *preparer) prepare(p Payload) (job model.NewJob, err error) {
 	return model.NewJob{Spec: pr.lastSpec, Payload: data}, nil
 }
 
-// prepareMany shares a large batch out among the processors, since the database
-// has nothing to do until all of it has been checked.
+// prepareMany checks and encodes a batch. No SQL is sent until all of it has passed,
+// so a large one is split among the processors to shorten that wait.
 func prepareMany[T Payload](payloads []T, opts []InsertOption) ([]model.NewJob, error) {
 	jobs := make([]model.NewJob, len(payloads))
 	share := max(len(jobs)/runtime.GOMAXPROCS(0)+1, 1000)

@@ -47,7 +47,7 @@ func NewWaiter(db DB) *Waiter {
 func (w *Waiter) Wait(ctx context.Context, id int64) (*Info, error) {
 	return query(ctx, w.db, fmt.Sprintf("wait for job %d", id), func(s store.Schema, db store.DB) (*Info, error) {
 		watch := w.join(s, id)
-		defer w.part(s, id, watch)
+		defer w.leave(s, id, watch)
 		if err := w.await(ctx, s, db, watch); err != nil {
 			return nil, err
 		}
@@ -135,7 +135,7 @@ func (w *Waiter) join(s store.Schema, id int64) *watch {
 	return w.waiting[s][id]
 }
 
-func (w *Waiter) part(s store.Schema, id int64, watch *watch) {
+func (w *Waiter) leave(s store.Schema, id int64, watch *watch) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if watch.callers--; watch.callers == 0 && w.waiting[s][id] == watch {

@@ -25,14 +25,14 @@ const workerEnv = "QUEUE_BENCH_WORKER"
 
 type assignment struct {
 	URL, Database string
-	Crew          crew
+	Pool          poolSpec
 }
 
 const peakRSS = "peak MB"
 
 // workOffApart measures processes that each run c, on n jobs. On Linux it also
 // gives the greatest peak RSS among them.
-func workOffApart(n, processes int, c crew) measurement {
+func workOffApart(n, processes int, c poolSpec) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
 		children := make([]child, processes)
 		for i := range children {
@@ -67,7 +67,7 @@ type child struct {
 }
 
 // spawn starts a worker process, and returns once it is ready.
-func (t *trial) spawn(ctx context.Context, c crew) (child, error) {
+func (t *trial) spawn(ctx context.Context, c poolSpec) (child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return child{}, err
@@ -136,7 +136,7 @@ func serve(task string) error {
 	}
 	defer db.Close()
 	var handled atomic.Int64
-	run, err := ours{}.worker(db, a.Crew, func(noop) { handled.Add(1) })
+	run, err := ours{}.worker(db, a.Pool, func(noop) { handled.Add(1) })
 	if err != nil {
 		return err
 	}

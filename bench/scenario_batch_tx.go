@@ -54,7 +54,7 @@ func writingRows(writer system, m measurement) measurement {
 // batchWriter is ours, with a transactional batch handler.
 type batchWriter struct{ ours }
 
-func (batchWriter) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error) {
+func (batchWriter) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	reg := queue.NewRegistry()
 	queue.RegisterBatchTx(reg, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[noop]) error {
 		ids, emails := make([]int64, len(jobs)), make([]string, len(jobs))
@@ -75,7 +75,7 @@ func (batchWriter) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(con
 // riverWriter is River, with a worker that completes each job in its own transaction.
 type riverWriter struct{ peer }
 
-func (r riverWriter) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error) {
+func (r riverWriter) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	work := func(ctx context.Context, job *river.Job[noop]) error {
 		handle(job.Args)
 		return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {

@@ -185,7 +185,7 @@ func workOffWatched(viewers int) measurement {
 		if err != nil {
 			return nil, err
 		}
-		work, err := t.hire(ctx, workers(100), nil)
+		work, err := t.preparePool(ctx, workers(100), nil)
 		if err != nil {
 			return nil, err
 		}

@@ -64,7 +64,7 @@ func init() {
 // insertAndWork times jobs from their insert to their end, with or without a job that waits for them all.
 func insertAndWork(jobs int, withDependant bool) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
-		start, err := t.hire(ctx, workers(100), nil)
+		start, err := t.preparePool(ctx, workers(100), nil)
 		if err != nil {
 			return nil, err
 		}

@@ -34,10 +34,10 @@ func init() {
 	register(s)
 }
 
-func idle(c crew) measurement {
+func idle(c poolSpec) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
 		var sent statementCounter
-		start, err := t.hire(ctx, c, nil, sent.attach, func(cfg *pgxpool.Config) {
+		start, err := t.preparePool(ctx, c, nil, sent.attach, func(cfg *pgxpool.Config) {
 			cfg.ConnConfig.RuntimeParams["application_name"] = "idle"
 		})
 		if err != nil {

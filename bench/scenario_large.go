@@ -18,7 +18,7 @@ func init() {
 		return inBatches(t.count(largeJobs), largeJob, func(jobs []noop) error { return in.insertMany(ctx, jobs) })
 	})
 	measure := func(ctx context.Context, t *trial) (sample, error) {
-		start, err := t.hire(ctx, workers(100), nil)
+		start, err := t.preparePool(ctx, workers(100), nil)
 		if err != nil {
 			return nil, err
 		}

@@ -39,7 +39,7 @@ func latency(ctx context.Context, t *trial) (sample, error) {
 
 // trickle inserts n jobs beside a running pool, at random times that are gap
 // apart on average, and measures their waits.
-func (t *trial) trickle(ctx context.Context, c crew, n int, gap time.Duration, insert func(context.Context, noop) error) (sample, error) {
+func (t *trial) trickle(ctx context.Context, c poolSpec, n int, gap time.Duration, insert func(context.Context, noop) error) (sample, error) {
 	var w waits
 	if err := t.listen(ctx, c, w.observe); err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func init() {
 func prune(ctx context.Context, t *trial) (sample, error) {
 	c, n := workers(100), t.count(pruneJobs)
 	c.Retention = time.Millisecond
-	start, err := t.hire(ctx, c, nil)
+	start, err := t.preparePool(ctx, c, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +33,7 @@ func prune(ctx context.Context, t *trial) (sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.cut {
+	if d.timedOut {
 		return nil, errors.New("the jobs did not finish")
 	}
 	return sample{

@@ -36,8 +36,8 @@ func queueName(i int) string {
 	return fmt.Sprint("queue-", i)
 }
 
-func manyQueues(queues, workersEach int) crew {
-	c := crew{Queues: map[string]int{}}
+func manyQueues(queues, workersEach int) poolSpec {
+	c := poolSpec{Queues: map[string]int{}}
 	for i := range queues {
 		c.Queues[queueName(i)] = workersEach
 	}

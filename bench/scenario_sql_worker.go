@@ -24,7 +24,7 @@ func init() {
 // sqlOnly is ours, but for working jobs with nothing but the SQL functions.
 type sqlOnly struct{ ours }
 
-func (sqlOnly) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error) {
+func (sqlOnly) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	round := func(ctx context.Context) error {
 		var (
 			job      noop
@@ -41,7 +41,7 @@ func (sqlOnly) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context
 			return err
 		}
 		if receipts == nil {
-			return sleep(ctx, glance)
+			return sleep(ctx, checkInterval)
 		}
 		_, err = db.Exec(ctx, `select queue.complete_many($1)`, receipts)
 		return err

@@ -20,7 +20,7 @@ func init() {
 func wal(ctx context.Context, t *trial) (sample, error) {
 	const jobs = 50_000
 	n := t.count(jobs)
-	start, err := t.hire(ctx, workers(1000), nil)
+	start, err := t.preparePool(ctx, workers(1000), nil)
 	if err != nil {
 		return nil, err
 	}

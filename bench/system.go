@@ -13,7 +13,7 @@ type system interface {
 	migrate(context.Context, *pgxpool.Pool) error
 	inserter(*pgxpool.Pool) (inserter, error)
 	// worker returns a function that works jobs until its context ends.
-	worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error)
+	worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error)
 	// anyRunning is a query, by index, for whether a noop job is running.
 	anyRunning() string
 	// completed counts the completed noop jobs.
@@ -29,8 +29,8 @@ type inserter interface {
 
 const defaultQueue = "default"
 
-// A crew configures one pool of workers.
-type crew struct {
+// A poolSpec configures one pool of workers.
+type poolSpec struct {
 	Queues map[string]int
 
 	// The rest are for our pool only.
@@ -39,7 +39,7 @@ type crew struct {
 	Slow time.Duration
 }
 
-func workers(n int) crew { return crew{Queues: map[string]int{defaultQueue: n}} }
+func workers(n int) poolSpec { return poolSpec{Queues: map[string]int{defaultQueue: n}} }
 
 // noop is the job that is measured: about 110 bytes of JSON, and no work.
 type noop struct {

@@ -15,7 +15,7 @@ type ours struct{}
 
 // Kinds that make up the background of a measurement.
 type (
-	slow    noop // takes crew.Slow
+	slow    noop // takes poolSpec.Slow
 	foreign noop // unknown to every measured pool
 )
 
@@ -24,7 +24,7 @@ func (foreign) Kind() string { return "foreign" }
 
 func (ours) migrate(ctx context.Context, db *pgxpool.Pool) error { return queue.Migrate(ctx, db) }
 
-func (ours) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error) {
+func (ours) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	reg := queue.NewRegistry()
 	queue.Register(reg, func(_ context.Context, job *queue.Job[noop]) error {
 		handle(job.Payload)

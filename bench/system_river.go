@@ -42,7 +42,7 @@ func (p peer) migrate(ctx context.Context, db *pgxpool.Pool) error {
 	return err
 }
 
-func (p peer) worker(db *pgxpool.Pool, c crew, handle func(noop)) (func(context.Context) error, error) {
+func (p peer) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	cfg := p.config()
 	cfg.Workers, cfg.Queues = river.NewWorkers(), map[string]river.QueueConfig{}
 	river.AddWorker(cfg.Workers, river.WorkFunc(func(_ context.Context, job *river.Job[noop]) error {

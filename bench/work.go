@@ -12,13 +12,13 @@ import (
 
 const (
 	// patience ends a measurement that should have taken seconds.
-	patience = 3 * time.Minute
-	glance   = 2 * time.Millisecond
+	patience      = 3 * time.Minute
+	checkInterval = 2 * time.Millisecond
 )
 
-// hire prepares a pool in this process, and returns the function that starts
+// preparePool prepares a pool in this process, and returns the function that starts
 // it. It runs until the trial ends. observe, if not nil, sees each noop job.
-func (t *trial) hire(ctx context.Context, c crew, observe func(noop), adjust ...func(*pgxpool.Config)) (start func(), err error) {
+func (t *trial) preparePool(ctx context.Context, c poolSpec, observe func(noop), adjust ...func(*pgxpool.Config)) (start func(), err error) {
 	db, err := t.connect(ctx, adjust...)
 	if err != nil {
 		return nil, err
@@ -51,8 +51,8 @@ func (t *trial) background(ctx context.Context, run func(context.Context) error)
 
 // listen starts a pool, and returns once it has gone quiet after working a job on
 // each queue. Those jobs have no stamp, and are left out of t.handled.
-func (t *trial) listen(ctx context.Context, c crew, observe func(noop)) error {
-	start, err := t.hire(ctx, c, observe)
+func (t *trial) listen(ctx context.Context, c poolSpec, observe func(noop)) error {
+	start, err := t.preparePool(ctx, c, observe)
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (t *trial) awaitHandled(ctx context.Context, n int, deadline time.Time) (bo
 		if time.Now().After(deadline) {
 			return false, nil
 		}
-		if err := sleep(ctx, glance); err != nil {
+		if err := sleep(ctx, checkInterval); err != nil {
 			return false, err
 		}
 	}
@@ -98,7 +98,7 @@ func (t *trial) awaitAll(ctx context.Context, n int) error {
 // awaitCommitted returns the time at which no noop job was running any more. A
 // query sees what was committed when it began, however long it then takes.
 func (t *trial) awaitCommitted(ctx context.Context, db *pgxpool.Pool) (time.Time, error) {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(glance) {
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(checkInterval) {
 		asked, running := time.Now(), false
 		if err := db.QueryRow(ctx, t.system.anyRunning()).Scan(&running); err != nil || !running {
 			return asked, err
@@ -109,8 +109,8 @@ func (t *trial) awaitCommitted(ctx context.Context, db *pgxpool.Pool) (time.Time
 
 // A drained is the end of a timed run of workers.
 type drained struct {
-	took time.Duration
-	cut  bool // by the time limit
+	took     time.Duration
+	timedOut bool
 	// completed is what the database held at that moment.
 	completed int64
 }
@@ -141,7 +141,7 @@ func (t *trial) drain(ctx context.Context, n int, limit time.Duration, start fun
 			return d, err
 		}
 	}
-	d.took, d.cut = ended.Sub(began), !all
+	d.took, d.timedOut = ended.Sub(began), !all
 	d.completed, err = t.system.completed(ctx, t.db)
 	return d, err
 }
@@ -153,7 +153,7 @@ func (t *trial) drainRate(ctx context.Context, n int, limit time.Duration, start
 		return nil, err
 	}
 	got := sample{rate: float64(d.completed) / d.took.Seconds()}
-	if d.cut {
+	if d.timedOut {
 		got[cutOff] = limit.Seconds()
 	} else if handled := t.handled.Load(); d.completed != int64(n) || handled != int64(n) {
 		return nil, fmt.Errorf("of %d jobs, %d were handled and %d completed", n, handled, d.completed)
@@ -162,13 +162,13 @@ func (t *trial) drainRate(ctx context.Context, n int, limit time.Duration, start
 }
 
 // workOff measures the rate at which c works off the usual number of jobs.
-func workOff(c crew) measurement { return workOffWithin(c, patience) }
+func workOff(c poolSpec) measurement { return workOffWithin(c, patience) }
 
 // workOffWithin stops after limit, with the rate so far. Scaling shrinks the
 // limit to a fifth at most, since starting up takes as long as ever.
-func workOffWithin(c crew, limit time.Duration) measurement {
+func workOffWithin(c poolSpec, limit time.Duration) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
-		start, err := t.hire(ctx, c, nil)
+		start, err := t.preparePool(ctx, c, nil)
 		if err != nil {
 			return nil, err
 		}
