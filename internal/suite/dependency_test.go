@@ -208,7 +208,7 @@ func TestARefusedDependencyLeavesNothingBehind(t *testing.T) {
 		want string
 	}{
 		"an unknown id":          {[]queue.InsertOption{queue.After(first, 999)}, "not found: job 999"},
-		"an unknown dependant":   {[]queue.InsertOption{queue.Before(999)}, "not found: job 999"},
+		"an unknown dependant":   {[]queue.InsertOption{queue.Before(999)}, "not found: job 999, which was to wait for it, does not exist"},
 		"a job that is not held": {[]queue.InsertOption{queue.Before(first)}, "wrong state"},
 		"a cycle of two":         {[]queue.InsertOption{queue.After(last), queue.Before(last)}, "cycle"},
 		"a longer cycle":         {[]queue.InsertOption{queue.AfterEnd(last), queue.Before(first + 1)}, "cycle"},

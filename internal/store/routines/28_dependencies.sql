@@ -188,8 +188,9 @@ begin
     v_found := array(select id from @.blocked where id = any(v_before) and awaits = 'jobs' order by id for no key update);
     v_id := (select min(id) from (select unnest(v_before) except select unnest(v_found)) m(id));
     if v_id is not null then
-        return format('%s: job %s is not waiting for other jobs, so nothing can be put before it',
-            case when exists (select from @.job where id = v_id) then 'state' else 'missing' end, v_id);
+        return format(case when exists (select from @.job where id = v_id)
+            then 'state: job %s is not waiting for other jobs, so nothing can be put before it'
+            else 'missing: job %s, which was to wait for it, does not exist' end, v_id);
     end if;
 
     -- Only a new job that is both after one job and before another can close a cycle.

@@ -25,11 +25,14 @@ begin
 end
 $$;
 
--- Whether a job that waited for these others would come to wait for itself.
+-- Whether a job that waited for these others would come to wait for itself. The job that is
+-- next in line for its key already waits for it.
 create or replace function @._join_closes_cycle(p_id bigint, p_jobs bigint[]) returns boolean
 language plpgsql as $$
 begin
-    return @._closes_cycle(array[p_id], (select jsonb_object_agg(id, array[p_id]) from unnest(p_jobs) id));
+    return @._closes_cycle(array[p_id],
+        coalesce((select jsonb_build_object(p_id, array[next_id]) from @._keys_of(array[p_id]) where next_id is not null), '{}')
+        || (select jsonb_object_agg(id, array[p_id]) from unnest(p_jobs) id));
 end
 $$;
 
