@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/queue/queue/internal/model"
@@ -13,7 +14,8 @@ import (
 // inFlight is the batches that have been claimed and have not ended. Each takes one worker.
 type inFlight struct {
 	rt      *runtime
-	emptied signal // raised when the last batch has ended
+	emptied signal       // raised when the last batch has ended
+	ended   atomic.Int64 // how many batches have
 
 	mu       sync.Mutex // guards the rest
 	batches  map[*Batch]struct{}
@@ -48,6 +50,7 @@ func (f *inFlight) add(batches []*Batch, lease int64) {
 func (f *inFlight) remove(b *Batch) {
 	queue := f.rt.workersOf(b.Jobs[0].Info.Queue)
 	f.mu.Lock()
+	f.ended.Add(1)
 	delete(f.batches, b)
 	f.busy[queue]--
 	// The claimer waits for the first worker of a queue to come free, or for the last of all.

@@ -126,16 +126,22 @@ func (p *Pull) upkeep(ctx context.Context, borrowed *conn.HandlerConn) error {
 	if last, _ := memory[key].(time.Time); time.Since(last) < p.upkeepInterval() {
 		return nil
 	}
-	return borrowed.Do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error {
+	var more bool
+	err := borrowed.Do(ctx, p.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error {
 		if err := p.Schema.Check(ctx, db); err != nil {
 			return err
 		}
 		found, err := p.Schema.Upkeep(ctx, db, 0, nil, time.Time{})
-		if err == nil && !found.More {
-			memory[key] = time.Now()
-		}
+		more = found.More
 		return err
 	})
+	if conn.IsLockTimeout(err) { // the upkeep can wait for its next turn, and the claim may not need that lock
+		err = nil
+	}
+	if err == nil && !more {
+		memory[key] = time.Now()
+	}
+	return err
 }
 
 func (p *Pull) claim(ctx context.Context, do doFunc, jobs int) (claim model.Claim, err error) {

@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,8 +19,7 @@ import (
 // stepWriter stores the steps of all of a pool's handlers. While one statement is in flight, the
 // requests that arrive gather for the next, so many steps share each commit.
 type stepWriter struct {
-	rt          *runtime
-	suspensions atomic.Int64 // how many times a handler has suspended its job
+	rt *runtime
 
 	mu      sync.Mutex // guards the rest
 	waiting []*stepCall
@@ -267,7 +265,6 @@ func (b *Batch) Suspend(wait model.StepRequest) {
 	b.mu.Lock()
 	b.suspension = new(b.Suspension(wait))
 	b.mu.Unlock()
-	b.rt.steps.suspensions.Add(1)
 	b.cancel(ErrSuspended)
 }
 

@@ -22,8 +22,8 @@ type upkeep struct {
 	failures *conn.FailureLog // of whole rounds
 	misfires *conn.FailureLog // of single schedules
 	caughtUp atomic.Bool      // some round has left no work waiting
-	// reviewed is how many suspensions had been stored when the latest such round began, and
-	// awaited says that the claimer is waiting for it to grow.
+	// reviewed is how many batches had ended, with every outcome stored, when the latest such
+	// round began. awaited says that the claimer is waiting for it to grow.
 	reviewed atomic.Int64
 	awaited  atomic.Bool
 
@@ -56,12 +56,13 @@ func (u *upkeep) run(ctx, stop context.Context) {
 }
 
 // finished tells an idle pool whether upkeep has nothing more to release, and otherwise asks for a
-// round. A job that was suspended just as its signal came, or for a time that has passed, needs one.
+// round. Any outcome can leave it work: dependants that were locked or too many, or a job that was
+// suspended just as its signal came.
 func (u *upkeep) finished() bool {
 	if !u.caughtUp.Load() || !u.idle() {
 		return false
 	}
-	if u.reviewed.Load() == u.steps.suspensions.Load() {
+	if u.reviewed.Load() == u.inFlight.ended.Load() {
 		return true
 	}
 	u.awaited.Store(true)
@@ -74,7 +75,7 @@ func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) 
 	if time.Since(u.prunedAllAt) > pruneAllEvery {
 		u.prunedAt, u.prunedAllAt = time.Time{}, time.Now()
 	}
-	suspensions := u.steps.suspensions.Load()
+	ended := u.inFlight.ended.Load()
 	allStored := u.idle()
 	var found model.Upkeep
 	err := u.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {
@@ -101,7 +102,7 @@ func (u *upkeep) round(ctx context.Context, lease int64) (time.Duration, error) 
 		u.inbox.notify("")
 	}
 	if allStored {
-		u.reviewed.Store(suspensions)
+		u.reviewed.Store(ended)
 	}
 	if u.awaited.CompareAndSwap(true, false) {
 		u.inbox.notify("")
