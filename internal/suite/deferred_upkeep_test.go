@@ -54,3 +54,22 @@ func TestPullGoesOnWhileATableThatOnlyUpkeepNeedsIsLocked(t *testing.T) {
 	assert.Equal(t, 1, n)
 	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, id).State)
 }
+
+func TestUpkeepReleasesASuccessorThatWasLockedWhenItGotItsKey(t *testing.T) {
+	t.Parallel()
+	db, g, key := queuetest.NewDB(t), testkit.NewGate(), queue.Debounce("k", 0)
+	holder := testkit.Insert(t, db, testkit.Task{}, key)
+	testkit.StartPool(t, db, testkit.Tasks(g.Handle), queue.Config{})
+	testkit.Receive(t, g.Started)
+	successor := testkit.Insert(t, db, testkit.Task{}, key)
+	tx := testkit.Begin(t, db)
+	testkit.Exec(t, tx, `select from queue.blocked where id = $1 for update`, successor)
+
+	close(g.Open)
+	testkit.AwaitState(t, db, holder, queue.StateCompleted)
+	assert.Equal(t, successor, testkit.Scalar[int64](t, db, `select job_id from queue.job_key`))
+	assert.Zero(t, testkit.Get(t, db, successor).Attempt)
+
+	require.NoError(t, tx.Rollback(t.Context()))
+	testkit.AwaitState(t, db, successor, queue.StateCompleted)
+}
