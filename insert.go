@@ -68,7 +68,7 @@ func originOf(ctx context.Context, schema store.Schema) (model.Origin, error) {
 	origin := model.Origin{Metadata: string(metadata)}
 	if c, ok := ctx.Value(callKey{}).(*call); ok && !c.batch.Ended() && ctx.Value(schemaKey{}) == schema.Name {
 		for _, job := range c.batch.Jobs {
-			origin.Inserters = append(origin.Inserters, job.Info.ID)
+			origin.Inserters = append(origin.Inserters, job.Attempt.JobID)
 		}
 	}
 	return origin, err

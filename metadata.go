@@ -72,13 +72,13 @@ func outgoingMetadata(ctx context.Context) (json.RawMessage, error) {
 // incomingMetadata gives a handler's context the metadata that all of its jobs share. If
 // any of them is an alert, the context says so too, or alerts could raise each other for ever.
 func incomingMetadata(ctx context.Context, jobs []*model.Claimed) context.Context {
-	shared := maps.Clone(jobs[0].Info.Metadata)
+	shared := maps.Clone(jobs[0].Metadata())
 	delete(shared, model.FollowUpKey)
 	for _, job := range jobs[1:] {
-		maps.DeleteFunc(shared, func(key, value string) bool { other, ok := job.Info.Metadata[key]; return !ok || other != value })
+		maps.DeleteFunc(shared, func(key, value string) bool { other, ok := job.Metadata()[key]; return !ok || other != value })
 	}
-	if i := slices.IndexFunc(jobs, func(job *model.Claimed) bool { return job.Info.AlertFor != 0 }); i >= 0 {
-		ctx = WithMetadata(ctx, model.AlertKey, jobs[i].Info.Metadata[model.AlertKey])
+	if i := slices.IndexFunc(jobs, func(job *model.Claimed) bool { return job.Extra != nil && job.Extra.AlertFor != 0 }); i >= 0 {
+		ctx = WithMetadata(ctx, model.AlertKey, jobs[i].Metadata()[model.AlertKey])
 	}
 	if len(shared) == 0 {
 		return ctx

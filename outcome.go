@@ -61,7 +61,7 @@ func (a *attempt) sharesError() bool { return a.failedWithCall() && a.call.passe
 // cancelled reports whether someone has cancelled this job, and not just another in its batch.
 func (a *attempt) cancelled() bool {
 	b := a.call.batch
-	return errors.Is(context.Cause(b.Ctx), ErrCancelled) && (len(b.Jobs) == 1 || b.Cancelled(a.job.Info.ID))
+	return errors.Is(context.Cause(b.Ctx), ErrCancelled) && (len(b.Jobs) == 1 || b.Cancelled(a.job.Attempt.JobID))
 }
 
 // outcomeOf decides one job's error. Reading the error and asking the backoff both run the
@@ -90,7 +90,7 @@ func (a *attempt) outcomeOf(err error, delays map[int]time.Duration) model.Outco
 	case verdict != o.Verdict: // smaller batches will show, at once, whose permanent error it was
 		o.Verdict, o.Delay, o.Failure.MaxBatch = verdict, 0, half
 	case verdict == model.Retry && !hasDelay:
-		c.worker.backOff(c.handler, a.job.Info.Attempt, &o, delays)
+		c.worker.backOff(c.handler, a.job.AttemptNumber, &o, delays)
 		if a.sharesError() && o.Verdict == model.Fail { // the policy allows no more, but the job gets one try alone
 			o.Verdict, o.Delay, o.Failure.MaxBatch = model.Retry, 0, 1
 		} else if c.handler.takesBatch && a.failedWithCall() {
@@ -205,14 +205,14 @@ func (a *attempt) report(o model.Outcome, err error) {
 	case w.isPull() && a.failedWithCall():
 		w.onError(err)
 	case w.isPull():
-		w.onError(fmt.Errorf("job %d: %w", a.job.Info.ID, err))
+		w.onError(fmt.Errorf("job %d: %w", a.job.Attempt.JobID, err))
 	case o.Failure != nil:
 		a.logFailure(o)
 	}
 }
 
 func (a *attempt) logFailure(o model.Outcome) {
-	job := &a.job.Info
+	job := new(a.job.Info())
 	level, message := slog.LevelWarn, "queue: attempt failed"
 	switch o.Verdict.NextState(job, a.cancelled()) {
 	case StateCancelled:

@@ -84,7 +84,7 @@ type callKey struct{}
 type attempt struct {
 	call     *call
 	job      *model.Claimed
-	info     *Info // the handler's copy of job.Info
+	info     *Info // the handler's copy of the job
 	result   atomic.Pointer[string]
 	ownErr   atomic.Pointer[error] // from Job.Fail, or from decoding the payload
 	excluded bool                  // it is not passed to the handler
@@ -97,7 +97,7 @@ var errNotBegun = errors.New("the handler did not begin")
 
 // work runs one batch from start to end. However the user's code ends, every job gets an outcome.
 func (w *worker) work(b *engine.Batch) {
-	c := &call{worker: w, batch: b, handler: w.handlers[b.Jobs[0].Info.Kind], attempts: make([]attempt, len(b.Jobs))}
+	c := &call{worker: w, batch: b, handler: w.handlers[b.Jobs[0].Kind], attempts: make([]attempt, len(b.Jobs))}
 	c.steps.batch = b
 	for i, job := range b.Jobs {
 		c.attempts[i].call, c.attempts[i].job = c, job
@@ -107,7 +107,7 @@ func (w *worker) work(b *engine.Batch) {
 
 // run gives the handler its context, and calls it inside the middleware.
 func (c *call) run() error {
-	deadline, ok := c.batch.Begin(c.handler.timeout)
+	ctx, ok := c.batch.Begin(c.handler.timeout)
 	if !ok {
 		return fmt.Errorf("%w: %w", errNotBegun, context.Cause(c.batch.Ctx))
 	}
@@ -117,8 +117,7 @@ func (c *call) run() error {
 			c.attempts[i].info.Progress = nil
 		}
 	}
-	ctx, cancel := context.WithDeadline(context.WithValue(incomingMetadata(c.batch.Ctx, c.batch.Jobs), callKey{}, c), deadline)
-	defer cancel()
+	ctx = context.WithValue(incomingMetadata(ctx, c.batch.Jobs), callKey{}, c)
 
 	switch a, middleware := &c.attempts[0], c.worker.middleware; {
 	case c.worker.isPull():
@@ -211,7 +210,7 @@ func (c *call) attemptOf(id int64) *attempt {
 	c.byIDOnce.Do(func() {
 		c.byID = make(map[int64]*attempt, len(c.attempts))
 		for i := range c.attempts {
-			c.byID[c.attempts[i].job.Info.ID] = &c.attempts[i]
+			c.byID[c.attempts[i].job.Attempt.JobID] = &c.attempts[i]
 		}
 	})
 	return c.byID[id]

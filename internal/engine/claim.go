@@ -247,14 +247,14 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	if err != nil || len(claim.Jobs) == 0 {
 		return claim, err
 	}
-	c.idleCheck, src.priority = false, claim.Jobs[len(claim.Jobs)-1].Info.Priority
+	c.idleCheck, src.priority = false, claim.Jobs[len(claim.Jobs)-1].Priority
 
 	handlers := context.WithoutCancel(ctx)
 	add := func(jobs []*model.Claimed) {
 		b := c.newBatch(handlers, jobs)
 		if src.sql != nil {
 			b.sqlConn, src.sqlReady = src.sqlReady[0], src.sqlReady[1:]
-		} else if c.needsConn(jobs[0].Info.Kind) {
+		} else if c.needsConn(jobs[0].Kind) {
 			b.conn, c.ready = c.ready[0], c.ready[1:]
 		}
 		c.claimed = append(c.claimed, b)
@@ -266,7 +266,7 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	} else {
 		byQueue := map[string][]*model.Claimed{}
 		for _, job := range slices.SortedFunc(slices.Values(claim.Jobs), model.CompareClaimed) {
-			byQueue[job.Info.Queue] = append(byQueue[job.Info.Queue], job)
+			byQueue[job.Queue] = append(byQueue[job.Queue], job)
 		}
 		for _, jobs := range byQueue {
 			add(jobs)

@@ -49,14 +49,14 @@ func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
 	return b
 }
 
-// Begin starts the handler's timeout, and returns its deadline. It reports false if the
+// Begin starts the handler's timeout, and returns Ctx with that deadline. It reports false if the
 // batch was interrupted first, and the handler must then not run.
-func (b *Batch) Begin(timeout time.Duration) (deadline time.Time, ok bool) {
+func (b *Batch) Begin(timeout time.Duration) (ctx context.Context, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.began = time.Now()
 	b.deadline = b.began.Add(timeout)
-	return b.deadline, !b.ended && b.Ctx.Err() == nil
+	return &deadlineContext{parent: b.Ctx, deadline: b.deadline}, !b.ended && b.Ctx.Err() == nil
 }
 
 // Ended reports whether the batch has ended or been abandoned.
@@ -147,7 +147,7 @@ func (b *Batch) abandon() {
 	}
 	suspension := b.suspension
 	b.mu.Unlock()
-	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Info.ID, "kind", b.Jobs[0].Info.Kind, "cause", cause)
+	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Attempt.JobID, "kind", b.Jobs[0].Kind, "cause", cause)
 	if suspension != nil {
 		b.endAll(*suspension)
 		return

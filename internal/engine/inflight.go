@@ -40,7 +40,7 @@ func (f *inFlight) add(batches []*Batch, lease int64) {
 	}
 	for _, b := range batches {
 		f.batches[b] = struct{}{}
-		f.busy[f.rt.workersOf(b.Jobs[0].Info.Queue)]++
+		f.busy[f.rt.workersOf(b.Jobs[0].Queue)]++
 		if cause != nil {
 			b.cancel(cause)
 		}
@@ -48,7 +48,7 @@ func (f *inFlight) add(batches []*Batch, lease int64) {
 }
 
 func (f *inFlight) remove(b *Batch) {
-	queue := f.rt.workersOf(b.Jobs[0].Info.Queue)
+	queue := f.rt.workersOf(b.Jobs[0].Queue)
 	f.mu.Lock()
 	f.ended.Add(1)
 	delete(f.batches, b)
@@ -93,7 +93,7 @@ func (f *inFlight) each(fn func(*Batch)) {
 func (f *inFlight) attempts() (held []model.Attempt) {
 	f.each(func(b *Batch) {
 		for _, job := range b.Jobs {
-			if !b.committed[job.Info.ID] {
+			if !b.committed[job.Attempt.JobID] {
 				held = append(held, job.Attempt)
 			}
 		}
@@ -117,7 +117,7 @@ func (f *inFlight) cancel(ids []int64) {
 	slices.Sort(ids)
 	f.each(func(b *Batch) {
 		for _, job := range b.Jobs {
-			if _, found := slices.BinarySearch(ids, job.Info.ID); found {
+			if _, found := slices.BinarySearch(ids, job.Attempt.JobID); found {
 				b.cancelled = ids
 				b.cancel(ErrCancelled)
 			}

@@ -65,7 +65,7 @@ func (p *Pull) takeDue(ctx context.Context) (n int, next time.Duration, err erro
 		n += len(claim.Jobs)
 		switch {
 		case err != nil && n > 0 && len(claim.Jobs) == 0 && ctx.Err() != nil:
-			return n, 0, nil // the caller's context ended between two batches
+			return n, 0, nil //nolint:nilerr // the caller's context ended between two batches
 		case err == nil && claim.Truncated && n < p.Max:
 		case claim.Next.IsZero():
 			return n, p.Poll, err

@@ -80,7 +80,7 @@ type batchEnd struct {
 
 // add takes the outcomes of a batch, one for each job.
 func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batchEnd) {
-	queue := jobs[0].Info.Queue
+	queue := jobs[0].Queue
 	if len(end.committed) > 0 {
 		r.rt.inbox.stored(queue)
 	}
@@ -89,7 +89,7 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 	for i, o := range outcomes {
 		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt}
 		if p.afterStored = end.afterStored[o.Attempt.JobID]; p.afterStored != nil {
-			p.job = &model.Info{Attempt: jobs[i].Info.Attempt, MaxAttempts: jobs[i].Info.MaxAttempts}
+			p.job = &model.Info{Attempt: jobs[i].AttemptNumber, MaxAttempts: jobs[i].MaxAttempts}
 		}
 		if end.committed[o.Attempt.JobID] {
 			p.Verdict, committed = model.Complete, append(committed, p)
@@ -97,7 +97,7 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 			r.pending, r.bytes = append(r.pending, p), r.bytes+p.size
 			r.arrived.raise()
 		}
-		r.countAttempt(&jobs[i].Info, p.Verdict, end)
+		r.countAttempt(jobs[i], p.Verdict, end)
 	}
 	if slices.Contains(r.urgent, queue) {
 		r.hurry.raise()
@@ -108,12 +108,12 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 	}
 }
 
-func (r *recorder) countAttempt(job *model.Info, verdict model.Verdict, end batchEnd) {
+func (r *recorder) countAttempt(job *model.Claimed, verdict model.Verdict, end batchEnd) {
 	if verdict != model.Complete && verdict != model.Retry && verdict != model.Fail {
 		return
 	}
 	counts := r.tally.Of(job.Queue, job.Kind)
-	_, cancelled := slices.BinarySearch(end.cancelled, job.ID)
+	_, cancelled := slices.BinarySearch(end.cancelled, job.Attempt.JobID)
 	switch {
 	case verdict == model.Complete:
 		counts.Completed++

@@ -132,7 +132,7 @@ func (b *Batch) LoadSteps(ctx context.Context) (steps map[string]model.StoredSte
 	err = b.persist(ctx, func() error {
 		// Cancelling the statement would break a connection that the whole pool shares.
 		return b.rt.conns.DoShared(context.WithoutCancel(ctx), func(ctx context.Context, db conn.Querier) (err error) {
-			steps, err = b.rt.Schema.LoadSteps(ctx, db, b.Jobs[0].Info.ID)
+			steps, err = b.rt.Schema.LoadSteps(ctx, db, b.Jobs[0].Attempt.JobID)
 			return err
 		})
 	})

@@ -21,17 +21,43 @@ type Attempt struct {
 // others can end it. A rescue works out the same number from the job's row.
 func (a Attempt) Owner() int64 { return a.JobID ^ a.Token }
 
-// Claimed is a job as a claim returns it.
+// Claimed is a job as a claim returns it. One is allocated for every attempt, so it holds only
+// the fields of Info that every job has.
 type Claimed struct {
-	Attempt  Attempt
-	Info     Info
-	MaxBatch int  // the largest batch that it may be part of, or 0 for any
-	HasSteps bool // an earlier attempt stored a step
+	Attempt                     Attempt
+	Kind, Queue, Group          string
+	Priority                    int
+	AttemptNumber, MaxAttempts  int
+	CreatedAt, RunAt, StartedAt time.Time
+	Payload                     []byte
+
+	Extra    *Info // its other fields, such as metadata and errors; nil if it has none
+	MaxBatch int   // the largest batch that it may be part of, or 0 for any
+	HasSteps bool  // an earlier attempt stored a step
+}
+
+// Info returns the job as its handler sees it.
+func (c *Claimed) Info() (job Info) {
+	if c.Extra != nil {
+		job = *c.Extra
+	}
+	job.ID, job.Kind, job.Queue, job.Group, job.Priority = c.Attempt.JobID, c.Kind, c.Queue, c.Group, c.Priority
+	job.State, job.Attempt, job.MaxAttempts, job.RawPayload = StateRunning, c.AttemptNumber, c.MaxAttempts, c.Payload
+	job.CreatedAt, job.RunAt, job.StartedAt, job.UpdatedAt = c.CreatedAt, c.RunAt, c.StartedAt, c.StartedAt
+	return job
+}
+
+// Metadata returns the job's metadata, which may be nil.
+func (c *Claimed) Metadata() map[string]string {
+	if c.Extra == nil {
+		return nil
+	}
+	return c.Extra.Metadata
 }
 
 // CompareClaimed orders jobs as a queue does: by priority, and then by when they fell due.
 func CompareClaimed(a, b *Claimed) int {
-	return cmp.Or(cmp.Compare(b.Info.Priority, a.Info.Priority), a.Info.RunAt.Compare(b.Info.RunAt), cmp.Compare(a.Info.ID, b.Info.ID))
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), a.RunAt.Compare(b.RunAt), cmp.Compare(a.Attempt.JobID, b.Attempt.JobID))
 }
 
 // Position is a place among the due jobs of one priority of a queue, which are ordered

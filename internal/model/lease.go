@@ -53,5 +53,5 @@ type Upkeep struct {
 	} `json:"schedules"`
 }
 
-// AnyQueue, among a pool's queues, stands for all that it does not name.
+// AnyQueue stands, among a pool's queues, for all that it does not name.
 const AnyQueue = "*"

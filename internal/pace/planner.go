@@ -251,11 +251,11 @@ func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, 
 		q.took, lowest[q] = 0, model.MaxPriority
 	}
 	for _, job := range claim.Jobs {
-		q := p.byName[job.Info.Queue]
-		if q.took++; job.Info.Priority < lowest[q] {
-			lowest[q] = job.Info.Priority
+		q := p.byName[job.Queue]
+		if q.took++; job.Priority < lowest[q] {
+			lowest[q] = job.Priority
 		}
-		q.cursor.in(job.Info.Priority).skipTo(job.Info.RunAt, job.Info.ID)
+		q.cursor.in(job.Priority).skipTo(job.RunAt, job.Attempt.JobID)
 	}
 	p.takeTurns(claim)
 
@@ -295,8 +295,8 @@ func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now t
 		q.cursor.in(first.Priority).skipTo(first.AfterAt, first.AfterID)
 	}
 	for _, job := range claim.Jobs {
-		if job.Info.Group == "" {
-			q.cursor.in(job.Info.Priority).skipTo(job.Info.RunAt, job.Info.ID)
+		if job.Group == "" {
+			q.cursor.in(job.Priority).skipTo(job.RunAt, job.Attempt.JobID)
 		}
 	}
 	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)

@@ -73,7 +73,7 @@ func (p *pool) jobs(queue string, n int) (jobs []*model.Claimed) {
 }
 
 func job(queue string, id int64, runAt time.Time) *model.Claimed {
-	return &model.Claimed{Info: model.Info{ID: id, Queue: queue, RunAt: runAt}}
+	return &model.Claimed{Attempt: model.Attempt{JobID: id}, Queue: queue, RunAt: runAt}
 }
 
 func from(r model.ClaimRequest, priority int) model.Position {
@@ -236,7 +236,7 @@ func TestTruncatedClaimDoesNotMeanAnEmptyQueue(t *testing.T) {
 	next := p.plan().Plain
 	require.Equal(t, []string{"b", "a"}, names(next), "the queue that was left out comes first")
 	assert.Greater(t, p.dbNow().Sub(from(next[0], model.MaxPriority).AfterAt), century, "its cursor has not moved")
-	assert.Equal(t, model.Position{AfterAt: jobs[2].Info.RunAt, AfterID: 3}, from(next[1], 0))
+	assert.Equal(t, model.Position{AfterAt: jobs[2].RunAt, AfterID: 3}, from(next[1], 0))
 }
 
 func TestClaimsShrinkToWhatFitsAndGrowAgain(t *testing.T) {
@@ -300,7 +300,7 @@ func TestGroupedJobsDoNotMoveTheCursor(t *testing.T) {
 	p := newFairPool(t, "a")
 	first := model.Position{AfterAt: p.dbNow().Add(-time.Hour), AfterID: 4}
 	grouped := job("a", 99, p.dbNow().Add(-time.Minute))
-	grouped.Info.Group = "g"
+	grouped.Group = "g"
 	p.claim(model.Claim{Fair: []string{"a"}, Jobs: []*model.Claimed{grouped}, Positions: []model.Position{first}, Truncated: true, Scan: ms})
 	assert.Equal(t, first, from(p.plan().Fair[0], 0))
 }

@@ -110,7 +110,7 @@ func (s *simulation) answer(requests []model.ClaimRequest, fair bool) *model.Cla
 	}
 	for _, r := range found {
 		r.taken, s.left, s.slowest = true, s.left-1, max(s.slowest, claim.Now.Sub(r.commitAt))
-		claim.Jobs = append(claim.Jobs, &model.Claimed{Info: r.Info})
+		claim.Jobs = append(claim.Jobs, &model.Claimed{Attempt: model.Attempt{JobID: r.ID}, Queue: r.Queue, Priority: r.Priority, RunAt: r.RunAt})
 	}
 	s.now = s.now.Add(claim.Scan + 200*time.Microsecond)
 	return claim

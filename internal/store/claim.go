@@ -103,7 +103,7 @@ func (s Schema) claim(ctx context.Context, conn Conn, token int64, call string, 
 		return model.Claim{}, s.explain(err)
 	}
 	for _, job := range claim.Jobs {
-		job.Info.StartedAt, job.Info.UpdatedAt = claim.Now, claim.Now
+		job.StartedAt = claim.Now
 	}
 	return claim, nil
 }
@@ -135,16 +135,19 @@ func (r *claimedRow) fields() []any {
 
 func (r *claimedRow) job(token int64) (*model.Claimed, error) {
 	r.attempt.Token = token
-	job := &model.Claimed{Attempt: r.attempt, Info: model.Info{
-		ID: r.attempt.JobID, Kind: string(r.kind), Queue: string(r.queue), Group: string(r.group), Priority: int(r.priority), State: model.StateRunning,
-		Attempt: int(r.number), MaxAttempts: int(r.maxAttempts), RawPayload: r.payload,
+	job := &model.Claimed{
+		Attempt: r.attempt, Kind: string(r.kind), Queue: string(r.queue), Group: string(r.group), Priority: int(r.priority),
+		AttemptNumber: int(r.number), MaxAttempts: int(r.maxAttempts), Payload: r.payload,
 		RunAt: time.UnixMicro(r.runAt).UTC(), CreatedAt: time.UnixMicro(r.createdAt).UTC(),
-	}}
+	}
+	if r.metadata != nil || r.extra != nil {
+		job.Extra = new(model.Info)
+	}
 	if r.metadata != nil {
-		if err := json.Unmarshal(r.metadata, &job.Info.Metadata); err != nil {
+		if err := json.Unmarshal(r.metadata, &job.Extra.Metadata); err != nil {
 			return nil, err
 		}
-		model.ReadMetadata(&job.Info)
+		model.ReadMetadata(job.Extra)
 	}
 	if r.extra == nil {
 		return job, nil
@@ -155,11 +158,11 @@ func (r *claimedRow) job(token int64) (*model.Claimed, error) {
 		Progress *string `json:"progress"`
 		MaxBatch int     `json:"max_batch"`
 		HasSteps bool    `json:"has_steps"`
-	}{Info: &job.Info}
+	}{Info: job.Extra}
 	err := json.Unmarshal(r.extra, &extra)
 	job.MaxBatch, job.HasSteps = extra.MaxBatch, extra.HasSteps
 	if extra.Progress != nil {
-		job.Info.Progress = json.RawMessage(*extra.Progress)
+		job.Extra.Progress = json.RawMessage(*extra.Progress)
 	}
 	return job, err
 }

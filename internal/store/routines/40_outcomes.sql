@@ -35,6 +35,7 @@ declare
     v_unkept text[];
     v_woken  bigint;
     v_update record;
+    v_one_queue boolean := p_queues[1] collate "C" = all(p_queues); -- the usual case, which needs no grouping
 begin
     if p_keyed is not null then
         perform @._release_keys(p_keyed);
@@ -67,7 +68,10 @@ begin
     end if;
 
     with by_queue as materialized (
-        select queue, array_agg(id) as ids from (select unnest(p_done) as id, unnest(p_queues) collate "C" as queue) d group by queue
+        select p_queues[1] collate "C" as queue, p_done as ids where v_one_queue
+        union all
+        select queue, array_agg(id) from (select unnest(p_done) as id, unnest(p_queues) collate "C" as queue) d
+        where not v_one_queue group by queue
     ), logged as (
         insert into @.done_log (finished_at, queue, ids)
         select p_now, queue, ids[first : first + @._done_log_batch() - 1] from by_queue, generate_series(1, cardinality(ids), @._done_log_batch()) first
