@@ -1,9 +1,12 @@
 package operator
 
 import (
+	"encoding/json"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf16"
 
 	"github.com/queue/queue"
 )
@@ -21,10 +24,26 @@ type Matcher struct{ pattern *regexp.Regexp }
 
 // NewMatcher returns a Matcher of text, which may be empty.
 func NewMatcher(text string) (m Matcher) {
-	if text != "" {
-		m.pattern, _ = regexp.Compile("(?i)" + regexp.QuoteMeta(text)) // nil for invalid UTF-8, which no job holds
+	if text == "" {
+		return m
 	}
+	var pattern strings.Builder
+	for _, r := range text {
+		pattern.WriteString(anySpelling(r))
+	}
+	m.pattern, _ = regexp.Compile("(?i)" + pattern.String()) // nil if it is too large, and then no match is marked
 	return m
+}
+
+// anySpelling is a pattern for a character as it is, or as JSON can escape it. A
+// search finds "a&b" in a payload that has a\u0026b, so that must be marked too.
+func anySpelling(r rune) string {
+	var numbered strings.Builder
+	for _, unit := range utf16.AppendRune(nil, r) {
+		fmt.Fprintf(&numbered, `\\u%04x`, unit)
+	}
+	quoted, _ := json.Marshal(string(r)) // a string always encodes
+	return fmt.Sprintf("(?:%s|%s|%s)", numbered.String(), regexp.QuoteMeta(string(quoted[1:len(quoted)-1])), regexp.QuoteMeta(string(r)))
 }
 
 // Excerpt returns the part of text around the first match, or else its beginning.

@@ -1,6 +1,7 @@
 package operator_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -39,5 +40,16 @@ func TestCount(t *testing.T) {
 	t.Parallel()
 	for n, want := range map[int64]string{0: "0 jobs", 1: "1 job", 999: "999 jobs", 1000: "1,000 jobs", 1_002_030: "1,002,030 jobs"} {
 		assert.Equal(t, want, operator.Count(n, "job"))
+	}
+}
+
+func TestAMatchIsMarkedHoweverJSONSpellsIt(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ typed, stored string }{
+		{"AT&T", `at\u0026t`}, {"AT&T", "AT&T"}, {`C:\dir`, `C:\\dir`}, {`C:\dir`, `C:\dir`},
+		{`"Ada"`, `\"Ada\"`}, {"zoë", `zo\u00EB`}, {"😀", `\ud83d\ude00`}, {"a\nb", `a\nb`},
+	} {
+		payload := `{"note":"` + strings.Repeat("x", 500) + c.stored + `"}`
+		assert.Equal(t, c.stored, operator.NewMatcher(c.typed).Excerpt(payload).Match, c.typed)
 	}
 }
