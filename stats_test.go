@@ -354,7 +354,12 @@ func TestFailuresThatDifferInIDsFormOneGroup(t *testing.T) {
 			"request 7 failed", "request req_kTzWqPbn failed", "request req_9fK2 failed", "request deadbeef failed",
 			"request abcdefab-12ab-cdef-abcd-0123456789ab failed",
 		},
-		"dial tcp <*>: timeout after <*>":       {"dial tcp 10.0.0.1:5432: timeout after 1.5s", "dial tcp db-2.internal:80: timeout after 30ms"},
+		"dial tcp <*>: timeout after <*>": {"dial tcp 10.0.0.1:5432: timeout after 1.5s", "dial tcp db-2.internal:80: timeout after 30ms", "dial tcp [::1]:443: timeout after 2s"},
+		`Post "<*>": lookup <*>: no such host`: {
+			`Post "https://acme.example/hooks": lookup acme.example: no such host`,
+			`Post "http://in.wonka.example:8080/a?b=c": lookup in.wonka.example: no such host`,
+		},
+		"GET <*>: refused":                      {"GET https://acme.example/: refused", "GET https://wonka.example/hooks: refused"},
 		"no mailbox <*> (GET /users/<*>?x=<*>)": {"no mailbox ann@example.com (GET /users/1?x=2)", "no mailbox b.o+7@mail.example.org (GET /users/22?x=3)"},
 		`C:\tmp is <*>% full`:                   {`C:\tmp is 98% full`, `C:\tmp is 99% full`},
 		"status 500":                            {"status 500", "status 500"},

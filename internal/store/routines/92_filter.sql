@@ -8,9 +8,13 @@
 -- only in those have the same pattern.
 create or replace function @._error_pattern(p_message text) returns text
 language sql immutable as $$
-    select regexp_replace(p_message collate "C",
+    select regexp_replace(
+        -- The host's name in Go's DNS errors. Matching it below would take a lookbehind, which is slow.
+        regexp_replace(p_message collate "C", $re$lookup [\w-]+(?:\.[\w-]+)+$re$, 'lookup <*>', 'g'),
         $re$(?:\w+[.:-]+)*\w*\d\w*(?:[.:-]+\w+)*$re$ -- a word that has a digit, with those joined to it: 7, 1.5s, a UUID, 10.0.0.1:80
         || $re$|[\w.+-]+@\w+(?:[.-]\w+)*$re$         -- an email address
+        || $re$|\m[a-z]+://[^\s"'<>]*[\w/=]$re$      -- a URL, without the punctuation after it
+        || $re$|\[[\da-f]*:[\da-f:.]+\]:\d+$re$      -- an IPv6 address with its port
         || $re$|\m[a-f]{8,}\M$re$                    -- a hexadecimal id that happens to have no digit
         || $re$|\m[a-z]+_[a-z]*[A-Z][A-Za-z]{4,}\M$re$, -- likewise an id such as req_kTzWqPbn
         '<*>', 'g')
