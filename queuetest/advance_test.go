@@ -97,6 +97,15 @@ func TestAdvanceClosesAUniqueWindowInItsSchemaAndRevivesNothing(t *testing.T) {
 	assert.Contains(t, failureOf(t, func(t testing.TB) { queuetest.Advance(t, db, -time.Second) }), "cannot turn time back")
 }
 
+func TestAnExpiredJobDoesNotSatisfyRequireInserted(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	insert(t, db, hop{}, queue.Expires(time.Hour))
+	queuetest.RequireInserted(t, db, hop{})
+	queuetest.Advance(t, db, time.Hour)
+	assert.Contains(t, failureOf(t, func(t testing.TB) { queuetest.RequireInserted(t, db, hop{}) }), "expired")
+}
+
 func TestAdvanceKeepsAScheduleOnItsCalendar(t *testing.T) {
 	t.Parallel()
 	db, reg := queuetest.NewDB(t), queue.NewRegistry()

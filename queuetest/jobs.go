@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
 	"github.com/queue/queue/internal/lossless"
+	"github.com/queue/queue/internal/operator"
 )
 
 // Jobs returns every job of T's kind, in any state, oldest first. That includes
@@ -48,8 +50,10 @@ func RequireInserted[T queue.Payload](t testing.TB, db queue.DB, want T) *queue.
 	var wanted T
 	require.NoError(t, lossless.Unmarshal([]byte(encode(t, want)), &wanted))
 	jobs := Jobs[T](t, db)
+	now, err := operator.Now(t.Context(), db)
+	require.NoError(t, err)
 	for _, job := range slices.Backward(jobs) {
-		if job.State == queue.StateCancelled || job.CancelRequested {
+		if job.State == queue.StateCancelled || job.CancelRequested || expired(&job.Info, now) {
 			continue
 		}
 		// Equal payloads can still differ in memory, as the spacing of a json.RawMessage does.
@@ -57,9 +61,14 @@ func RequireInserted[T queue.Payload](t testing.TB, db queue.DB, want T) *queue.
 			return job
 		}
 	}
-	require.Failf(t, "no such job was inserted", "want a job of kind %q, not cancelled, with %s\nthose of that kind:%s",
+	require.Failf(t, "no such job was inserted", "want a job of kind %q, neither cancelled nor expired, with %s\nthose of that kind:%s",
 		want.Kind(), encode(t, wanted), describe(jobs))
 	return nil
+}
+
+// expired reports whether a job is too late to start. It stays in its state until a pool cancels it.
+func expired(job *queue.Info, now time.Time) bool {
+	return !job.ExpiresAt.IsZero() && !job.ExpiresAt.After(now) && job.State != queue.StateRunning && !job.State.Finished()
 }
 
 // RequireNoneInserted fails the test if [Jobs] finds any job of T's kind, even a cancelled one.

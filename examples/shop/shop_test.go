@@ -100,8 +100,7 @@ func TestACustomersOutageDelaysOnlyTheirWebhooks(t *testing.T) {
 	assert.Len(t, f.mails, 4)
 
 	f.down, f.posts = "", nil
-	_, err := queue.RetryMany(t.Context(), s.db, queue.Filter{States: []queue.State{queue.StateRetrying}})
-	require.NoError(t, err)
+	queuetest.Advance(t, s.db, time.Hour)
 	queuetest.WorkAll(t, s.db, s.handlers())
 	assert.Equal(t, []string{"order.created 1", "order.paid 1"}, f.posts)
 }
