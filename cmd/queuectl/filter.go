@@ -58,6 +58,16 @@ func (f *filterFlags) filter() queue.Filter {
 	}
 }
 
+// warnOfSpaces points out a name that was probably pasted with a space. It cannot drop
+// the space, since a name may have one, and a change would then take another name's jobs.
+func (a *app) warnOfSpaces(f queue.Filter) {
+	for _, name := range slices.Concat(f.Kinds, f.Queues, f.Groups, []string{f.Tag, f.Schedule}) {
+		if name != strings.TrimSpace(name) {
+			fmt.Fprintf(a.stderr, "queuectl: warning: %q begins or ends with a space, and names must match exactly\n", name)
+		}
+	}
+}
+
 // ago is the zero time for a flag that was not given.
 func ago(d duration) time.Time {
 	if d == 0 {

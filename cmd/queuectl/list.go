@@ -33,6 +33,7 @@ func (a *app) listCommand() *cobra.Command {
 		return nil
 	}
 	cmd.RunE = a.connected(func(ctx context.Context, db database, _ []string) error {
+		a.warnOfSpaces(flags.filter())
 		if *count {
 			return a.countJobs(ctx, db, flags.filter())
 		}

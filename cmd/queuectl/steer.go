@@ -57,7 +57,11 @@ func (a *app) steerCommand(v operator.Action, short string) *cobra.Command {
 			return a.steerEach(ctx, db, v, ids)
 		}
 		filter := flags.filter()
+		a.warnOfSpaces(filter)
 		filter.States = v.States(flags.states)
+		if flags.states == nil && len(filter.States) == 1 {
+			fmt.Fprintf(a.stderr, "queuectl: this takes only %s jobs; for others, add --state\n", filter.States[0])
+		}
 		return a.steerMatching(ctx, db, v, filter, yes, dryRun)
 	})
 	return cmd

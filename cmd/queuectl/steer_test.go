@@ -51,6 +51,15 @@ func TestSteerByFilter(t *testing.T) {
 	assert.Equal(t, "completed", c.states().String())
 }
 
+func TestAFilterSaysWhyItMayTakeFewerJobsThanWereMeant(t *testing.T) {
+	t.Parallel()
+	c := mixed(t)
+	assert.Contains(t, c.run("jobs", "retry", "--kind", "task", "--dry-run").stderr, "only failed jobs")
+	assert.Empty(t, c.run("jobs", "retry", "--state", "failed", "--dry-run").stderr)
+	assert.Contains(t, c.run("jobs", "list", "--kind", "task ").stderr, `"task " begins or ends with a space`)
+	assert.Contains(t, c.run("jobs", "cancel", "--tag", "user:7\r", "--yes").stderr, `"user:7\r" begins or ends with a space`)
+}
+
 func TestFilterAsksFirst(t *testing.T) {
 	t.Parallel()
 	c := mixed(t)
