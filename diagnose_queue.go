@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 )
 
@@ -152,7 +153,7 @@ func jobsAre(n int64) string {
 	if n == 1 {
 		return "1 job is"
 	}
-	return fmt.Sprintf("%d jobs are", n)
+	return model.Number(n) + " jobs are"
 }
 
 // roughly keeps two significant digits of an estimate.

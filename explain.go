@@ -86,16 +86,8 @@ func explainBlocked(job *Info, status store.JobStatus) (found []Finding) {
 	left := spellWait(status.WakeAt.Sub(status.Now))
 	switch status.Awaits {
 	case model.WaitJobs:
-		d := job.Dependencies
-		f.Code, f.Advice = "dependencies", "Wait for them. To list them, filter by DependenciesOf."
-		f.Problem = fmt.Sprintf("It waits for other jobs: %d of %d completed", d.Completed, d.Total)
-		if d.Failed > 0 {
-			f.Problem += fmt.Sprintf(", %d failed", d.Failed)
-		}
-		if d.Cancelled > 0 {
-			f.Problem += fmt.Sprintf(", %d cancelled", d.Cancelled)
-		}
-		f.Problem += "."
+		f.Code, f.Problem = "dependencies", "It waits for other jobs: "+model.DependencyProgress(job.Dependencies)+"."
+		f.Advice = "Wait for them, or cancel it."
 	case model.WaitSignal:
 		f.Code, f.Advice = "signal", "Wait, or send that signal."
 		f.Problem = fmt.Sprintf("It waits for the signal %q, with no timeout.", status.Signal)

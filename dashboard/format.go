@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/operator"
 )
 
@@ -17,11 +18,11 @@ func formats(now func() time.Time) template.FuncMap {
 	return template.FuncMap{
 		"asset":    assetLink,
 		"link":     link,
-		"number":   func(n reflect.Value) string { return operator.Number(n.Int()) }, // an int or an int64
+		"number":   func(n reflect.Value) string { return model.Number(n.Int()) }, // an int or an int64
 		"duration": duration,
 		"clip":     operator.Clip,
 		"percent":  operator.Percent,
-		"progress": operator.Progress,
+		"progress": model.DependencyProgress,
 		"wait":     operator.DescribeWait,
 		"lower":    strings.ToLower,
 		"limits":   limitLabels,
@@ -48,7 +49,7 @@ func (a amount) String() string {
 	if a.Estimated {
 		return "~" + compact(float64(a.N))
 	}
-	return operator.Number(a.N)
+	return model.Number(a.N)
 }
 
 // compact keeps two significant digits.

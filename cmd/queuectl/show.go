@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/operator"
 )
 
@@ -98,7 +99,7 @@ func (job shown) printWorkflow(p *page) {
 	}
 	w := job.workflow
 	if job.Dependencies.Total > 0 {
-		relatives("Depends on: "+operator.Progress(job.Dependencies), w.Dependencies, job.Dependencies.Total > len(w.Dependencies), "dependencies-of")
+		relatives("Depends on: "+model.DependencyProgress(job.Dependencies), w.Dependencies, job.Dependencies.Total > len(w.Dependencies), "dependencies-of")
 	}
 	if len(w.Dependants) > 0 {
 		relatives("Followed by", w.Dependants, w.MoreDependants, "dependants-of")
@@ -148,7 +149,7 @@ func nonzero(n int64) string {
 func pretty(raw json.RawMessage) string {
 	text, cut := operator.Indent(raw, 8<<10)
 	if cut {
-		text += fmt.Sprintf("\n(%s bytes in all; --json prints them)", operator.Number(int64(len(raw))))
+		text += fmt.Sprintf("\n(%s bytes in all; --json prints them)", model.Number(int64(len(raw))))
 	}
 	return text
 }

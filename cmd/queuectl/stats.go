@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/operator"
 )
 
@@ -37,7 +38,7 @@ func printStats(p *page, queues []queue.QueueStats) {
 	for _, q := range queues {
 		row := []string{q.Name}
 		for _, state := range queue.States() {
-			cell := operator.Number(q.Counts[state])
+			cell := model.Number(q.Counts[state])
 			if slices.Contains(q.Estimated, state) {
 				cell = "~" + cell
 			}
@@ -47,7 +48,7 @@ func printStats(p *page, queues []queue.QueueStats) {
 		if q.OldestWait > 0 {
 			oldest = span(q.OldestWait)
 		}
-		rows = append(rows, append(row, oldest, operator.Number(int64(q.Workers)), strings.Join(notes(q), ", ")))
+		rows = append(rows, append(row, oldest, model.Number(int64(q.Workers)), strings.Join(notes(q), ", ")))
 	}
 	p.table(rows)
 	if slices.ContainsFunc(queues, func(q queue.QueueStats) bool { return len(q.Estimated) > 0 }) {

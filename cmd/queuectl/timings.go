@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/operator"
 )
 
@@ -46,7 +47,7 @@ func printTimings(p *page, timings []queue.Timing) {
 	rows := [][]string{{"QUEUE", "KIND", "ATTEMPTS", "WAIT MEDIAN", "WAIT P95", "RUN MEDIAN", "RUN P95", "FAILING"}}
 	for _, t := range timings {
 		rows = append(rows, []string{
-			cmp.Or(t.Queue, "(all)"), cmp.Or(t.Kind, "(all)"), operator.Number(t.Completed + t.Errored + t.Cancelled),
+			cmp.Or(t.Queue, "(all)"), cmp.Or(t.Kind, "(all)"), model.Number(t.Completed + t.Errored + t.Cancelled),
 			timed(t.WaitMedian), timed(t.WaitP95), timed(t.RunMedian), timed(t.RunP95), operator.Percent(t.ErrorShare),
 		})
 	}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+
+	"github.com/queue/queue/internal/model"
 )
 
 const (
@@ -27,7 +29,7 @@ func Indent(raw []byte, limit int) (text string, cut bool) {
 		case ' ', '\t', '\r', '\n':
 		case '"':
 			if token = raw[:stringLength(raw)]; large && len(token) > longString {
-				fmt.Fprintf(&out, `%s…" (%s bytes)`, token[:longString], Number(int64(len(token)-2)))
+				fmt.Fprintf(&out, `%s…" (%s bytes)`, token[:longString], model.Number(int64(len(token)-2)))
 				cut = true
 			} else {
 				out.Write(token)

@@ -57,18 +57,6 @@ func WorkflowOf(ctx context.Context, db queue.DB, job *queue.Info) (w Workflow, 
 
 func unfinished(d queue.Dependencies) int { return d.Total - d.Completed - d.Failed - d.Cancelled }
 
-// Progress words a job's dependencies: "1,990 of 2,000 completed, 3 failed".
-func Progress(d queue.Dependencies) string {
-	text := fmt.Sprintf("%s of %s completed", Number(int64(d.Completed)), Number(int64(d.Total)))
-	if d.Failed > 0 {
-		text += ", " + Number(int64(d.Failed)) + " failed"
-	}
-	if d.Cancelled > 0 {
-		text += ", " + Number(int64(d.Cancelled)) + " cancelled"
-	}
-	return text
-}
-
 // DescribeWait says what a step waits for or, once it has finished, waited for. It is "" for a step that runs a function.
 func DescribeWait(step queue.StepInfo) string {
 	waiting := step.FinishedAt.IsZero()
