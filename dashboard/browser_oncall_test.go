@@ -169,3 +169,19 @@ func TestBrowserSteersTickedJobsBehindASignIn(t *testing.T) {
 	assert.Equal(t, "/admin/queue?kind=email&page=jobs "+scrolled, b.eval(`location.pathname + location.search + " " + scrollY`))
 	assert.Equal(t, []queue.State{"cancelled", "ready", "cancelled"}, []queue.State{b.state(40), b.state(39), b.state(38)})
 }
+
+func TestBrowserGoesFromAQueuesLimitsToAGroups(t *testing.T) {
+	b := openTab(newSite(t))
+	require.NoError(t, queue.SetLimits(t.Context(), b.db, "mail", queue.Limits{GroupConcurrency: 1}))
+	require.NoError(t, queue.SetGroupLimits(t.Context(), b.db, "mail", "acme", queue.GroupLimits{Weight: 3}))
+	b.open("")
+	b.do(chromedp.Click(`[aria-label="Change the limits of queue mail"]`))
+	b.awaitText("weight 3")
+	b.photograph("limited-groups")
+	b.do(chromedp.Click(".chosen a"))
+	b.awaitText("Limits of group “acme”")
+	assert.Equal(t, "concurrency", b.eval("document.activeElement.name"))
+	b.press("4")
+	b.agree()
+	b.awaitText("to: 4 at once, weight 3.")
+}

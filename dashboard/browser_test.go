@@ -184,7 +184,8 @@ func TestBrowserDrawsEveryPage(t *testing.T) {
 		"overview": "", "jobs": "?page=jobs&state=failed", "failures": "?page=failures", "pools": "?page=pools", "schedules": "?page=schedules",
 		"failed": fmt.Sprint("?page=job&id=", failed), "waiting": fmt.Sprint("?page=job&id=", waiting),
 		"confirm": "?page=confirm&action=delete&state=failed&kind=email", "limits": "?page=limits&queue=webhooks",
-		"fan-in": fmt.Sprint("?page=job&id=", summary), "steps": fmt.Sprint("?page=job&id=", suspended),
+		"group-limits": "?page=group-limits&queue=webhooks",
+		"fan-in":       fmt.Sprint("?page=job&id=", summary), "steps": fmt.Sprint("?page=job&id=", suspended),
 		"search": "?page=jobs&state=failed&text=customer41", "subscriptions": "?page=subscriptions",
 	})
 

@@ -30,6 +30,12 @@ type changer struct {
 	apply   func(*dashboard, context.Context, request) (n notice, next url.Values, err error)
 }
 
+// forms are the changes, by action, that have a form of their own in place of a question.
+var forms = map[string]func(*dashboard, context.Context, request) (notice, url.Values, error){
+	"limit":       (*dashboard).changeLimits,
+	"limit-group": (*dashboard).changeGroupLimits,
+}
+
 func changerFor(req request) changer {
 	switch name := req.query.Get("action"); {
 	case name == "pause", name == "resume":
@@ -49,11 +55,11 @@ func (d *dashboard) change(w http.ResponseWriter, r *http.Request, req request) 
 		return errReadOnly
 	}
 	apply := changerFor(req).apply
-	if req.query.Get("action") == "limit" { // which has a form of its own in place of a question
+	if submit, ok := forms[req.query.Get("action")]; ok {
 		if r.ParseForm() != nil {
 			return refusal{http.StatusBadRequest, "The form is malformed."}
 		}
-		apply, req.form = (*dashboard).changeLimits, r.PostForm
+		apply, req.form = submit, r.PostForm
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), changeTimeout)
 	defer cancel()

@@ -230,6 +230,33 @@ func TestOnlyTheEditedLimitsAreWritten(t *testing.T) {
 	assert.Equal(t, queue.Limits{Concurrency: 9, Rate: rate, GroupRate: queue.Rate{Jobs: 2, Per: time.Second}, Ordered: true}, limits)
 }
 
+func TestAGroupsOwnLimitsAreSetShownAndRemoved(t *testing.T) {
+	s := newSite(t)
+	s.insert(email{})
+	queueForm := func() page { return s.follow(s.get(""), "Limits…") }
+	stored := func() map[string]queue.GroupLimits {
+		groups, err := queue.GetGroupLimits(t.Context(), s.db, "default")
+		require.NoError(t, err)
+		return groups
+	}
+
+	form := s.follow(queueForm(), "Give a group limits")
+	for _, bad := range []url.Values{{"weight": {"2"}}, {"group": {"acme"}, "weight": {"1001"}}, {"group": {"acme"}, "rate": {"10"}}} {
+		assert.Equal(t, http.StatusBadRequest, s.post(form, bad).Code, bad)
+	}
+	assert.Equal(t, http.StatusForbidden, s.with(allow(dashboard.View)).post(form, url.Values{"group": {"acme"}, "weight": {"3"}}).Code)
+	assert.Empty(t, stored())
+	s.post(form, url.Values{"group": {" acme "}, "concurrency": {"5"}, "weight": {"3"}})
+	assert.Contains(t, queueForm().text(), "acme 5 at once, weight 3")
+
+	form = s.follow(queueForm(), "acme")
+	require.NoError(t, queue.SetGroupLimits(t.Context(), s.db, "default", "acme", queue.GroupLimits{Concurrency: 9, Weight: 3}))
+	s.post(form, url.Values{"concurrency": {"5"}, "rate": {"2/s"}})
+	assert.Equal(t, map[string]queue.GroupLimits{"acme": {Concurrency: 9, Rate: queue.Rate{Jobs: 2, Per: time.Second}}}, stored())
+	s.post(s.follow(queueForm(), "acme"), nil)
+	assert.Empty(t, stored())
+}
+
 func TestAScheduleIsRunNowAndShowsHowItsJobEnded(t *testing.T) {
 	s := newSite(t)
 	s.insert(email{})

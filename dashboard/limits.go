@@ -16,6 +16,8 @@ import (
 type limitsData struct {
 	Fields     url.Values
 	Post, Back string
+	Groups     []limitedGroup
+	AddGroup   string // the address of the form for a group that is not among them
 }
 
 // limits is the form that changes a queue's limits. The address that it posts to holds
@@ -29,8 +31,15 @@ func (d *dashboard) limits(ctx context.Context, req request) (view, error) {
 		return view{}, err
 	}
 	limits, err := queue.GetLimits(ctx, d.db, name)
+	if err != nil {
+		return view{}, err
+	}
 	fields := limitFields(limits)
-	data := limitsData{fields, req.post("action", "limit", "shown", fields.Encode()), extend(req.origin(overviewQuery))}
+	data := limitsData{
+		Fields: fields, Post: req.post("action", "limit", "shown", fields.Encode()), Back: extend(req.origin(overviewQuery)),
+		AddGroup: extend(req.query, "page", "group-limits"),
+	}
+	data.Groups, err = d.limitedGroups(ctx, req, name)
 	return view{Heading: fmt.Sprintf("Limits of queue “%s”", name), Data: data}, err
 }
 

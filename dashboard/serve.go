@@ -49,6 +49,7 @@ var pages = map[string]page{
 	"pools":         (*dashboard).pools,
 	"schedules":     (*dashboard).schedules,
 	"subscriptions": (*dashboard).subscriptions,
+	"group-limits":  (*dashboard).groupLimits,
 	"limits":        (*dashboard).limits,
 	"confirm":       (*dashboard).confirm,
 }

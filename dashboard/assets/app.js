@@ -117,6 +117,7 @@ async function ask(url) {
   asking = false;
   const form = main?.querySelector("form.confirm");
   if (!form) return location.assign(url); // the page says what is wrong
+  $("#dialog").close(); // one form can lead to another, and only opening the dialog moves the focus into it
   $("#dialog").replaceChildren(form);
   $("#dialog").showModal();
 }
