@@ -132,3 +132,15 @@ func TestJoiningOnesOwnSuccessorIsACycle(t *testing.T) {
 	}))
 	assert.Equal(t, 3, testkit.Count(t, g.db, queue.StateCompleted))
 }
+
+func TestAJobThatResumesIsNotReplacedByItsDebouncedSuccessor(t *testing.T) {
+	t.Parallel()
+	g, reg := newGraph(t), testkit.Tasks(awaitsApproval)
+	id := g.add(queue.Debounce("k", 0))
+	queuetest.WorkAll(t, g.db, reg)
+	successor := g.add(queue.Debounce("k", 0))
+	require.NoError(t, queue.Signal(t.Context(), g.db, "approval", true))
+	testkit.RequireDuplicate(t, g.db, successor, testkit.Task{}, queue.Debounce("k", 0))
+	queuetest.WorkAll(t, g.db, reg)
+	g.requireState(queue.StateCompleted, id, successor)
+}

@@ -156,7 +156,8 @@ end
 $$;
 
 -- A debounced job that waits to be retried must not hold back its successor, which
--- has the newer payload. This cancels it if the successor is due first.
+-- has the newer payload. This cancels it if the successor is due first. A job that has
+-- steps and is already due is spared: it may just have woken, with its work half done.
 create or replace function @._supersede_retries(p_keys bytea[]) returns void
 language plpgsql as $$
 begin
@@ -165,7 +166,9 @@ begin
             @._key_row(wanted.key) k,
             lateral (select run_at from @.blocked where id = k.next_id limit 1) successor,
             lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
-            lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at for update) holder
+            lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at
+                     and (run_at > clock_timestamp() or not exists (select from @.step where job_id = k.job_id offset 0))
+                     for update) holder
     ), 'cancel', 'a newer job with the same Debounce key replaced it');
 end
 $$;
