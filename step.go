@@ -97,12 +97,20 @@ func Sleep(ctx context.Context, name string, d time.Duration) error {
 // Await returns the value of the [Signal] with this name, which may have been sent earlier. Until
 // then it suspends the job; see [ErrSuspended]. If none is sent within timeout of the first time that
 // the job reached this step, it returns [ErrTimeout], so a timeout of zero only looks. Every later run
-// of the job gets the same answer. With a context that is not a handler's, it returns ErrTimeout at once.
+// of the job gets the same answer. After a timeout, the job can await the same signal again. With a
+// context that is not a handler's, it returns ErrTimeout at once.
 func Await[T any](ctx context.Context, signal string, timeout time.Duration) (v T, err error) {
 	if err := model.CheckName("signal", signal, maxGroup); err != nil {
 		return v, wrap("await", err)
 	}
 	name := signalStep + signal
+	c, inHandler := ctx.Value(callKey{}).(*call)
+	if inHandler {
+		// Each further wait is a step of its own. Every run meets the same timeouts, so it gives the same names.
+		if n := c.steps.journal.Timeouts(signal); n > 0 {
+			name = fmt.Sprintf("wait %d for %s", n+1, name)
+		}
+	}
 	stored, err := wait(ctx, model.StepRequest{Name: name, Awaits: model.WaitSignal, Signal: signal, Timeout: new(max(timeout, 0).Microseconds())})
 	var outcome struct{ Value *string }
 	if err == nil && stored != nil {
@@ -112,6 +120,9 @@ func Await[T any](ctx context.Context, signal string, timeout time.Duration) (v 
 	case err != nil:
 		return v, err
 	case outcome.Value == nil:
+		if inHandler {
+			c.steps.journal.CountTimeout(signal)
+		}
 		return v, stepError(name, ErrTimeout)
 	}
 	return decodeStep[T](name, *outcome.Value)

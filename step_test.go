@@ -446,6 +446,30 @@ func TestSignalThatComesFirstIsKeptAndTheFirstWins(t *testing.T) {
 	assert.Equal(t, 2, testkit.Count(t, db, queue.StateCompleted))
 }
 
+func TestSignalCanBeAwaitedAgainAfterATimeout(t *testing.T) {
+	db, id := newStepJob(t)
+	var timeouts int
+	handler := func(ctx context.Context) error {
+		for timeouts = 0; ; timeouts++ {
+			switch err := awaitGo(ctx); {
+			case err == nil:
+				assert.ErrorContains(t, awaitGo(ctx), "number it", "a loop must not get the same value for ever")
+				return nil
+			case !errors.Is(err, queue.ErrTimeout):
+				return err
+			}
+		}
+	}
+	for range 2 {
+		runSteps(t, db, id, queue.StateBlocked, handler)
+		endWaits(t, db)
+	}
+	require.NoError(t, queue.Signal(t.Context(), db, "go", 1))
+	job := runSteps(t, db, id, queue.StateCompleted, handler)
+	assert.Equal(t, 2, timeouts)
+	assert.Empty(t, job.Errors)
+}
+
 func TestSignalFromSQLAndItsBadInput(t *testing.T) {
 	db, id := newStepJob(t)
 	runSteps(t, db, id, queue.StateBlocked, awaitsText(t, "", time.Hour))

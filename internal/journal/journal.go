@@ -27,12 +27,13 @@ var (
 
 // Journal is safe for concurrent use. Its zero value is ready, and allocates nothing until the first step.
 type Journal struct {
-	mu      sync.Mutex                  // guards the rest
-	steps   map[string]model.StoredStep // begun, in this attempt or an earlier one; nil until loaded
-	taken   map[string]error            // the names that cannot be begun, and why
-	bytes   int
-	waiting *model.StepRequest // the wait that suspended the job
-	closed  bool
+	mu       sync.Mutex                  // guards the rest
+	steps    map[string]model.StoredStep // begun, in this attempt or an earlier one; nil until loaded
+	taken    map[string]error            // the names that cannot be begun, and why
+	timeouts map[string]int              // by signal, how many waits for it have timed out in this run
+	bytes    int
+	waiting  *model.StepRequest // the wait that suspended the job
+	closed   bool
 }
 
 var (
@@ -125,6 +126,23 @@ func (j *Journal) MarkUnknown(name string) {
 	j.taken[name] = errUnknown
 }
 
+// Timeouts returns how many waits for a signal have timed out in this run of the handler.
+func (j *Journal) Timeouts(signal string) int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.timeouts[signal]
+}
+
+// CountTimeout notes that a wait for a signal has timed out.
+func (j *Journal) CountTimeout(signal string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.timeouts == nil {
+		j.timeouts = map[string]int{}
+	}
+	j.timeouts[signal]++
+}
+
 // Suspend makes the job wait for a step, and reports whether it is the first to. If several
 // goroutines have to wait, the first decides. After Close it does nothing.
 func (j *Journal) Suspend(wait model.StepRequest) bool {
@@ -142,6 +160,7 @@ func (j *Journal) Suspend(wait model.StepRequest) bool {
 func (j *Journal) Rewind() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	clear(j.timeouts)
 	for name, why := range j.taken {
 		if errors.Is(why, errUsed) {
 			delete(j.taken, name)
