@@ -34,6 +34,7 @@ var stories = []story{
 	{"Pause", (*client).pause},
 	{"Publish", (*client).publish},
 	{"After", (*client).after},
+	{"Before", (*client).before},
 	{"OnFailure", (*client).onFailure},
 	{"steps", (*client).steps},
 }
@@ -249,6 +250,29 @@ func (c *client) after(pause func()) error {
 	pause()
 	_, err := c.insertExpecting(transactional{}, expectation{state: queue.StateCompleted, after: ids}, urgent, queue.After(ids...))
 	return err
+}
+
+// before adds a job to a batch at about the time when the batch's only other job ends.
+func (c *client) before(pause func()) error {
+	first, err := c.insert(plain{Sleep: 150 * time.Millisecond}, queue.StateCompleted, urgent)
+	if err != nil {
+		return err
+	}
+	want := expectation{state: queue.StateCompleted, after: []int64{first}}
+	summary, err := c.insertExpecting(transactional{}, want, urgent, queue.AfterEnd(first))
+	if err != nil {
+		return err
+	}
+	pause()
+	added, err := c.insert(plain{Sleep: 50 * time.Millisecond, Fails: 1}, queue.StateCompleted, urgent, queue.Before(summary))
+	if errors.Is(err, queue.ErrWrongState) { // the summary has been released
+		return nil
+	} else if err != nil {
+		return err
+	}
+	want.after = []int64{first, added}
+	c.expect(summary, want)
+	return nil
 }
 
 // onFailure fails a job that has a follow-up and two dependants. One accepts any end. The other
