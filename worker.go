@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/jackc/pgx/v5"
@@ -192,6 +193,41 @@ func (c *call) callUser(ctx context.Context, tx handlerTx) error {
 	defer c.returned.Store(true)
 	c.steps.journal.Rewind()
 	return c.jobs.call(ctx, tx)
+}
+
+// decide turns how a call ended into an outcome for each of its jobs.
+func (c *call) decide(callErr error) []model.Outcome {
+	if suspension := c.steps.suspended(); suspension != nil {
+		return []model.Outcome{*suspension}
+	}
+	if callErr != nil {
+		c.failed.Store(true)
+	}
+	outcomes := make([]model.Outcome, len(c.attempts))
+	var delays map[int]time.Duration // by attempt number, so that the jobs of a batch come back together
+	reported := false                // the error of the whole call
+	for i := range c.attempts {
+		a := &c.attempts[i]
+		err := a.errorGiven(callErr)
+		if a.late.Load() { // it has not run, whatever its middleware made of that
+			err = errLate
+		} else if a.final != nil {
+			err = *a.final
+		}
+		if err == nil {
+			outcomes[i] = a.completion()
+			continue
+		}
+		if delays == nil {
+			delays = map[int]time.Duration{}
+		}
+		outcomes[i] = a.outcomeOf(err, delays)
+		if fromCall := a.failedWithCall(); outcomes[i].Verdict != model.Snooze && (!fromCall || !reported) {
+			reported = reported || fromCall
+			a.report(outcomes[i], err)
+		}
+	}
+	return outcomes
 }
 
 // completions returns the outcomes of the jobs that the handler was given and did not fail.

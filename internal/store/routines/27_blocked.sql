@@ -66,13 +66,13 @@ language plpgsql as $$
 declare
     v_now    timestamptz := clock_timestamp();
     v_free   bigint[];
-    v_doomed bigint[];
+    v_to_cancel bigint[];
     v_counts tid[];
     v_woken  bigint;
 begin
     select array_agg(b.id) filter (where free), array_agg(c.count_row) filter (where free and c.count_row is not null),
            array_agg(b.id) filter (where c.cancelled_by is not null)
-    into v_free, v_counts, v_doomed
+    into v_free, v_counts, v_to_cancel
     from unnest(p_ids) wanted(id)
     cross join lateral (select * from @.blocked where id = wanted.id limit 1) b
     left join lateral @._dependency_count(b.id) c on b.awaits = 'jobs'
@@ -98,8 +98,8 @@ begin
         )
         select count(@._wake(queue)) into v_woken from (select queue from released group by queue) q;
     end if;
-    if v_doomed is not null then
-        perform @._cancel_doomed(v_doomed);
+    if v_to_cancel is not null then
+        perform @._cancel_downstream(v_to_cancel);
     end if;
 end
 $$;

@@ -377,7 +377,7 @@ $$;
 -- finds them all first, because cancelling one link at a time would recurse as deep as the chain.
 -- The search stops at a job that it cannot lock, and when the budget is spent. Cancelling the rest
 -- then leads back here with the jobs at which it stopped.
-create or replace function @._cancel_doomed(p_ids bigint[]) returns void
+create or replace function @._cancel_downstream(p_ids bigint[]) returns void
 language plpgsql as $$
 declare
     c_spent   constant text := 'queue.cancel_budget_spent';
@@ -392,14 +392,14 @@ begin
         return;
     end if;
     v_all := array(
-        with recursive doomed(id) as (
+        with recursive downstream(id) as (
             select unnest(v_roots)
             union
-            select e.job_id from doomed d, @._dependencies_on(array[d.id]) e
+            select e.job_id from downstream d, @._dependencies_on(array[d.id]) e
             where case when not e.after_end and (select round = e.round and not released from @._dependency_count(e.job_id))
                        then @._try_lock_blocked(e.job_id) end
         )
-        select id from doomed limit greatest(@._dependant_budget(), cardinality(v_roots)));
+        select id from downstream limit greatest(@._dependant_budget(), cardinality(v_roots)));
     v_counted := @._count_ending(@._open_rounds(v_all), v_all, 'cancelled');
 
     perform set_config(c_spent, (cardinality(v_all) >= @._dependant_budget())::text, true);

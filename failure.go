@@ -15,40 +15,7 @@ import (
 	"github.com/queue/queue/internal/model"
 )
 
-// decide turns how a call ended into an outcome for each of its jobs.
-func (c *call) decide(callErr error) []model.Outcome {
-	if suspension := c.steps.suspended(); suspension != nil {
-		return []model.Outcome{*suspension}
-	}
-	if callErr != nil {
-		c.failed.Store(true)
-	}
-	outcomes := make([]model.Outcome, len(c.attempts))
-	var delays map[int]time.Duration // by attempt number, so that the jobs of a batch come back together
-	reported := false                // the error of the whole call
-	for i := range c.attempts {
-		a := &c.attempts[i]
-		err := a.errorGiven(callErr)
-		if a.late.Load() { // it has not run, whatever its middleware made of that
-			err = errLate
-		} else if a.final != nil {
-			err = *a.final
-		}
-		if err == nil {
-			outcomes[i] = a.completion()
-			continue
-		}
-		if delays == nil {
-			delays = map[int]time.Duration{}
-		}
-		outcomes[i] = a.outcomeOf(err, delays)
-		if fromCall := a.failedWithCall(); outcomes[i].Verdict != model.Snooze && (!fromCall || !reported) {
-			reported = reported || fromCall
-			a.report(outcomes[i], err)
-		}
-	}
-	return outcomes
-}
+// This file decides what becomes of an attempt that did not complete.
 
 // failedWithCall reports whether the job's error is that of the whole call, and not one of its own.
 func (a *attempt) failedWithCall() bool {
