@@ -377,17 +377,19 @@ func TestStepThatFinishesDuringAShutdownIsStored(t *testing.T) {
 
 func TestStepWaitsForALockedJobEvenAfterItsContextEnds(t *testing.T) {
 	db, id := newStepJob(t)
+	unlocked := make(chan error, 1)
 	runSteps(t, db, id, queue.StateCompleted, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		_, err := queue.Step(ctx, "a", func(context.Context) (int, error) {
 			tx := testkit.Begin(t, db)
 			testkit.Exec(t, tx, `select from queue.running for update`)
-			time.AfterFunc(300*time.Millisecond, func() { _ = tx.Rollback(t.Context()) })
+			time.AfterFunc(300*time.Millisecond, func() { unlocked <- tx.Rollback(t.Context()) })
 			cancel()
 			return 1, nil
 		})
 		return err
 	})
+	require.NoError(t, testkit.Receive(t, unlocked))
 	assert.Equal(t, 1, testkit.Scalar[int](t, db, `select count(*) from queue.step`))
 }
 

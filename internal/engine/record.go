@@ -19,9 +19,9 @@ const (
 	maxWriteOutcomes, maxWriteBytes = 5000, 16 << 20
 	// Claims stop while more than this many bytes of results and errors wait to be stored.
 	maxBacklogBytes = 64 << 20
-	// linger is the least time between writes, so that under load they are large.
-	linger = 10 * time.Millisecond
-	// An outcome that cannot be stored yet waits for linger, and then longer, up to maxRetryIn.
+	// writeInterval is the least time between writes, so that under load they are large.
+	writeInterval = 10 * time.Millisecond
+	// An outcome that cannot be stored yet waits for writeInterval, and then longer, up to maxRetryIn.
 	maxRetryIn = 200 * time.Millisecond
 )
 
@@ -38,7 +38,7 @@ type recorder struct {
 	mu      sync.Mutex // guards the rest
 	pending []*pending // oldest first
 	bytes   int
-	urgent  []string // queues whose outcomes must not linger
+	urgent  []string // queues whose outcomes are written at once
 	tally   model.Tally
 }
 
@@ -142,7 +142,7 @@ func (r *recorder) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		began := time.Now()
 		if n := r.step(ctx, r.rt.conns.Do); n > 0 && n < maxWriteOutcomes/10 && r.limit == maxWriteOutcomes {
-			wait(ctx, linger-time.Since(began), r.hurry)
+			wait(ctx, writeInterval-time.Since(began), r.hurry)
 		}
 	}
 }
@@ -181,7 +181,7 @@ func (r *recorder) step(ctx context.Context, do doFunc) int {
 			wait(ctx, r.failures.Failed(err), nil)
 		}
 	case r.count() > 0:
-		wait(ctx, linger, r.arrived)
+		wait(ctx, writeInterval, r.arrived)
 	default:
 		wait(ctx, time.Hour, r.arrived)
 	}
@@ -264,7 +264,7 @@ func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locke
 
 func (p *pending) retryLater() {
 	p.Attempt.Row = pgtype.TID{} // without this hint, the next try never waits for a lock
-	p.retryIn = min(max(2*p.retryIn, linger), maxRetryIn)
+	p.retryIn = min(max(2*p.retryIn, writeInterval), maxRetryIn)
 	p.retryAt = time.Now().Add(p.retryIn)
 }
 

@@ -19,7 +19,7 @@ const onTime = time.Minute
 // whether any changed, and whether any met an obstacle that will pass. One that fails
 // is tried again in the next round.
 func (u *upkeep) keepSchedules(ctx context.Context, found model.Upkeep, lease int64) (changed, delayed bool) {
-	note := func(name string, done bool, err error) {
+	record := func(name string, done bool, err error) {
 		changed, delayed = changed || done, delayed || conn.IsLockTimeout(err) || conn.IsOutage(err)
 		if err != nil && !conn.IsLockTimeout(err) && ctx.Err() == nil {
 			u.misfires.Failed(fmt.Errorf("schedule %q: %w", name, err))
@@ -27,11 +27,11 @@ func (u *upkeep) keepSchedules(ctx context.Context, found model.Upkeep, lease in
 	}
 	for _, name := range found.Schedules.Adopt {
 		done, err := u.adopt(ctx, u.Schedules[name], lease)
-		note(name, done, err)
+		record(name, done, err)
 	}
 	for _, due := range found.Schedules.Due {
 		done, err := u.fire(ctx, due, found.Now)
-		note(due.Name, done, err)
+		record(due.Name, done, err)
 	}
 	return changed, delayed
 }

@@ -189,7 +189,7 @@ func (b *Batch) TransactStep(ctx context.Context, name string, fn func(pgx.Tx) (
 		called, unanswered, err := b.tryStep(ctx, &t, fn)
 		switch {
 		case unanswered:
-			return b.settleCommit(context.WithoutCancel(ctx), &t, err)
+			return b.resolveCommit(context.WithoutCancel(ctx), &t, err)
 		case called || errors.Is(err, ErrLeaseLost):
 			return err
 		case errors.Is(ctx.Err(), context.DeadlineExceeded):
@@ -239,9 +239,9 @@ func (rt *runtime) connForStep(ctx context.Context) (*conn.HandlerConn, error) {
 	return ready[0], nil
 }
 
-// settleCommit finds out whether a commit that failed with commitErr took effect after all. A handler
+// resolveCommit finds out whether a commit that failed with commitErr took effect after all. A handler
 // that is told of a failure may well undo earlier steps, so it must not be told of one by mistake.
-func (b *Batch) settleCommit(ctx context.Context, t *model.StepTx, commitErr error) error {
+func (b *Batch) resolveCommit(ctx context.Context, t *model.StepTx, commitErr error) error {
 	var committed *bool
 	err := b.persist(ctx, func() error {
 		return b.rt.conns.DoShared(ctx, func(ctx context.Context, db conn.Querier) (err error) {

@@ -21,8 +21,8 @@ import (
 )
 
 var (
-	//go:embed survey.sql
-	surveySQL string
+	//go:embed list_jobs.sql
+	listJobsSQL string
 	//go:embed move.sql
 	moveSQL string
 )
@@ -64,7 +64,7 @@ type Note struct {
 	RiverIDs []int64 `json:"river_ids"`
 }
 
-// riverJob is a row of survey.sql.
+// riverJob is a row of list_jobs.sql.
 type riverJob struct {
 	ID          int64
 	Queue, Kind string
@@ -121,17 +121,17 @@ type importer struct {
 
 func (im importer) run(ctx context.Context) (Report, error) {
 	if im.opts.DryRun {
-		jobs, err := im.survey(ctx, false)
+		jobs, err := im.listJobs(ctx, false)
 		return summarize(true, where(jobs, movable), where(jobs, func(job riverJob) bool { return !movable(job) })), err
 	}
-	moved, err := im.survey(ctx, true)
+	moved, err := im.listJobs(ctx, true)
 	if err != nil {
 		return Report{}, err
 	}
 	if err := im.move(ctx, moved); err != nil {
 		return Report{}, err
 	}
-	left, err := im.survey(ctx, false)
+	left, err := im.listJobs(ctx, false)
 	return summarize(false, moved, left), err
 }
 
@@ -141,12 +141,12 @@ func where(jobs []riverJob, keep func(riverJob) bool) []riverJob {
 	return slices.DeleteFunc(slices.Clone(jobs), func(job riverJob) bool { return !keep(job) })
 }
 
-// survey lists River's jobs, oldest first. With lock, it lists only those that can move, and locks
+// listJobs lists River's jobs, oldest first. With lock, it lists only those that can move, and locks
 // them. It skips rows that River has locked, so the two never deadlock.
-func (im importer) survey(ctx context.Context, lock bool) ([]riverJob, error) {
-	statement := surveySQL + " order by r.id"
+func (im importer) listJobs(ctx context.Context, lock bool) ([]riverJob, error) {
+	statement := listJobsSQL + " order by r.id"
 	if lock {
-		statement = surveySQL + " and obstacle = '' order by r.id for update of r skip locked"
+		statement = listJobsSQL + " and obstacle = '' order by r.id for update of r skip locked"
 	}
 	rows, _ := im.tx.Query(ctx, im.schemas.Replace(statement), im.opts.Queues, im.opts.Kinds) // CollectRows returns the error
 	return pgx.CollectRows(rows, pgx.RowToStructByPos[riverJob])
