@@ -124,6 +124,7 @@ type Timing struct {
 	// ErrorShare is Errored as a share of Completed and Errored together, from 0 to 1.
 	ErrorShare float64 `json:"error_share"`
 	// An attempt waits from when its job is due until it starts, and then runs until it ends.
+	// A run that ends in a snooze, or in a step's wait, is timed too, but is not counted above.
 	// These are 0 if no attempt was timed.
 	WaitMedian time.Duration `json:"wait_median"`
 	WaitP95    time.Duration `json:"wait_p95"`

@@ -446,3 +446,26 @@ func TestTimingsOfALongTallyWeighBurstsAndKeepRareKinds(t *testing.T) {
 	require.NoError(t, err)
 	assert.Less(t, timings[0].Completed, int64(11_000))
 }
+
+func TestTimingsIncludeRunsThatEndInAWait(t *testing.T) {
+	t.Parallel()
+	db, reg := queuetest.NewDB(t), queue.NewRegistry()
+	queue.Register(reg, func(ctx context.Context, job *queue.Job[testkit.Task]) error {
+		if job.Queue == "snoozing" {
+			return queue.Snooze(time.Hour)
+		}
+		return queue.Sleep(ctx, "nap", time.Hour)
+	})
+	testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("snoozing"))
+	testkit.Insert(t, db, testkit.Task{}, queue.OnQueue("sleeping"))
+	queuetest.WorkAll(t, db, reg)
+
+	timings, err := queue.Timings(t.Context(), db, time.Hour)
+	require.NoError(t, err)
+	require.Len(t, timings, 5, "the kind, and each queue with and without it")
+	for _, timing := range timings {
+		assert.Positive(t, timing.RunP95)
+		assert.Positive(t, timing.WaitP95)
+		assert.Zero(t, timing.Completed+timing.Errored+timing.Cancelled)
+	}
+}

@@ -109,7 +109,7 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 }
 
 func (r *recorder) countAttempt(job *model.Claimed, verdict model.Verdict, end batchEnd) {
-	if verdict != model.Complete && verdict != model.Retry && verdict != model.Fail {
+	if verdict == model.Release {
 		return
 	}
 	counts := r.tally.Of(job.Queue, job.Kind)
@@ -117,6 +117,7 @@ func (r *recorder) countAttempt(job *model.Claimed, verdict model.Verdict, end b
 	switch {
 	case verdict == model.Complete:
 		counts.Completed++
+	case verdict == model.Snooze, verdict == model.Suspend: // the attempt is given back, but it did wait and run
 	case cancelled:
 		counts.Cancelled++
 	default:
