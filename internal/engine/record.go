@@ -32,7 +32,7 @@ type recorder struct {
 	refusals   *conn.FailureLog // of single outcomes
 	maxBacklog int              // of outcomes, at which claims stop
 	arrived    signal
-	hurry      signal // an outcome of an urgent queue has arrived
+	hurry      signal // an outcome has arrived that other jobs may be waiting for
 	limit      int    // of a write; halved when one fails, in case its size was the cause
 
 	mu      sync.Mutex // guards the rest
@@ -99,7 +99,8 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 		}
 		r.countAttempt(jobs[i], p.Verdict, end)
 	}
-	if slices.Contains(r.urgent, queue) {
+	// A job that waited for others may be a link of a chain, whose next link waits for this outcome.
+	if extra := jobs[0].Extra; slices.Contains(r.urgent, queue) || extra != nil && extra.Dependencies.Total > 0 {
 		r.hurry.raise()
 	}
 	r.mu.Unlock()
