@@ -30,16 +30,16 @@ type jobData struct {
 
 // document is one of a job's JSON values.
 type document struct {
-	Name string
-	Text string // laid out for reading
-	Cut  bool   // whether Text leaves something out
-	raw  json.RawMessage
+	Name      string
+	Text      string // laid out for reading
+	Truncated bool   // whether Text leaves something out
+	raw       json.RawMessage
 }
 
 func documentsOf(job *queue.Info) (all []document) {
 	for _, doc := range []document{{Name: "payload", raw: job.RawPayload}, {Name: "progress", raw: job.Progress}, {Name: "result", raw: job.Result}} {
 		if len(doc.raw) > 0 {
-			doc.Text, doc.Cut = operator.Indent(doc.raw, shownBytes)
+			doc.Text, doc.Truncated = operator.Indent(doc.raw, shownBytes)
 			all = append(all, doc)
 		}
 	}

@@ -74,7 +74,7 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	req := request{canSteer: access == Steer && !d.ReadOnly, began: time.Now()}
 	if err := d.serve(w, r, &req); err != nil && r.Context().Err() == nil {
-		d.render(w, r, req, "error", d.trouble(r, err))
+		d.render(w, r, req, "error", d.errorPage(r, err))
 	}
 }
 

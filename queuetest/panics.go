@@ -26,17 +26,17 @@ type panicWatcher struct {
 // own panics, and inside, to see a handler's panic even if the middleware hides it.
 func (w *panicWatcher) around(middleware []queue.Middleware) []queue.Middleware {
 	outside := func(ctx context.Context, job *queue.Info, next func(context.Context) error) (err error) {
-		crash.Guard(func() error { return next(ctx) }, func(ended error) { err = w.note(job, ended) })
+		crash.Guard(func() error { return next(ctx) }, func(ended error) { err = w.record(job, ended) })
 		return err
 	}
 	inside := func(ctx context.Context, job *queue.Info, next func(context.Context) error) error {
-		return w.note(job, next(ctx))
+		return w.record(job, next(ctx))
 	}
 	return slices.Concat([]queue.Middleware{outside}, middleware, []queue.Middleware{inside})
 }
 
-// note returns err. It keeps a panic once, though both sides see it, for each job of a batch.
-func (w *panicWatcher) note(job *queue.Info, err error) error {
+// record returns err. It keeps a panic once, though both sides see it, for each job of a batch.
+func (w *panicWatcher) record(job *queue.Info, err error) error {
 	if panicked, ok := errors.AsType[*queue.PanicError](err); ok {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -25,8 +25,8 @@ type troubleData struct {
 	Findings []queue.Finding
 }
 
-// trouble makes a page of an error.
-func (d *dashboard) trouble(r *http.Request, err error) view {
+// errorPage makes a page of an error.
+func (d *dashboard) errorPage(r *http.Request, err error) view {
 	if refused, ok := errors.AsType[refusal](err); ok {
 		v := view{Heading: "That cannot be done", Data: troubleData{Message: refused.message}, status: refused.status}
 		if v.status == http.StatusNotFound {
