@@ -53,11 +53,12 @@ func TestBrowserActsOnWhatItShowsAfterBack(t *testing.T) {
 	b.open("?page=jobs&queue=default")
 	b.do(chromedp.SendKeys("[name=kind]", "email"))
 	assert.Equal(t, "true", b.eval(`document.querySelector("#change-all").inert`), "the box no longer says what the list shows")
+	b.eval("window.visited = true") // Back may bring this very page back from the cache, and it then reloads itself
 	b.press(kb.Enter)
 	b.await(`location.search.includes("kind=email")`)
 
 	b.eval("history.back()")
-	b.await(`!location.search.includes("kind=email") && document.querySelectorAll("tbody tr").length == 2`)
+	b.await(`!window.visited && !location.search.includes("kind=email") && document.querySelectorAll("tbody tr").length == 2`)
 	assert.Empty(t, b.eval(`document.querySelector("[name=kind]").value`))
 	b.do(chromedp.Click("#change-all .delete"))
 	b.awaitText("Delete 2 jobs?")
