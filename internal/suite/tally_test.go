@@ -38,8 +38,8 @@ func TestTallyCountsAttemptsByQueueAndKind(t *testing.T) {
 	require.True(t, sqlSays(t, db, `complete($1)`, jobs[1].Receipt))
 	require.True(t, sqlSays(t, db, `fail($1, 'boom')`, jobs[2].Receipt))
 
-	// An hour is between 2^21 and 2^22 ms, which element 23 counts.
-	assert.Equal(t, []string{"default chore 1 0 0 1 1", "default task 1 1 1 3 3", "other chore 1 0 0 1 1", "sql task 2 1 0 3 3"},
+	// An hour is between 2^21 and 2^22 ms, which element 23 counts. The run that snoozed has no ending, but it is timed.
+	assert.Equal(t, []string{"default chore 1 0 0 1 1", "default task 1 1 1 4 4", "other chore 1 0 0 1 1", "sql task 2 1 0 3 3"},
 		testkit.Scalar[[]string](t, db, `select array(
 			select concat_ws(' ', queue, kind, sum(completed), sum(errored), sum(cancelled), sum(waited[23]), sum((select sum(n) from unnest(ran) n)))
 			from queue.tally group by queue, kind order by queue, kind)`))
