@@ -108,11 +108,16 @@ func (s Schema) outdated(ctx context.Context, db DB, r Release) (version int, ou
 func (s Schema) withoutTimeouts(ctx context.Context, tx DB, fn func() error) error {
 	saved, err := value[string](ctx, s, tx, `
 		select json_object_agg(name, setting)::text from pg_settings
-		where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'client_connection_check_interval')`)
+		where name in ('statement_timeout', 'lock_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout',
+		               'client_connection_check_interval')`)
 	if err != nil {
 		return err
 	}
-	if err := s.exec(ctx, tx, `select set_config(key, '0', true) from json_each_text($1::text::json) where value <> '0'`, saved); err != nil {
+	// The session is idle while a busy client prepares the script. A limit on idle time is also what
+	// ends the session of a frozen client, so that one is only raised, to a minute.
+	if err := s.exec(ctx, tx, `
+		select set_config(key, case key when 'idle_in_transaction_session_timeout' then greatest(value::integer, 60000) else 0 end::text, true)
+		from json_each_text($1::text::json) where value <> '0'`, saved); err != nil {
 		return err
 	}
 	if err := s.exec(ctx, tx, `do $$ begin

@@ -33,7 +33,10 @@ func buildVersion1(t *testing.T) string {
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s: %s", cmd, out)
 	}
-	run("../..", "git", "archive", "-o", filepath.Join(dir, "source.tar"), version1Commit) // a shallow clone lacks it
+	if exec.CommandContext(t.Context(), "git", "cat-file", "-e", version1Commit).Run() != nil {
+		t.Skipf("this copy of the source lacks commit %s; in a shallow clone, run git fetch --unshallow", version1Commit)
+	}
+	run("../..", "git", "archive", "-o", filepath.Join(dir, "source.tar"), version1Commit)
 	run(dir, "tar", "-xf", "source.tar")
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "cmd", "version1"), os.DirFS("testdata/version1")))
 	run(dir, "go", "build", "-buildvcs=false", "-trimpath", "-o", "version1", "./cmd/version1")
