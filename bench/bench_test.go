@@ -49,7 +49,7 @@ func TestTinyRun(t *testing.T) {
 		Bars []struct{} `xml:"rect"`
 	}
 	require.NoError(t, xml.Unmarshal([]byte(saved.svg()), &chart))
-	assert.Len(t, chart.Bars, 3+4, "the contenders of workoff-1000 and insert-tx")
+	assert.Len(t, chart.Bars, 2+4, "the contenders of workoff-1000 and insert-tx")
 }
 
 func TestArithmetic(t *testing.T) {

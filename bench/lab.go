@@ -94,7 +94,8 @@ func (l *lab) try(ctx context.Context, v variant, run int) (got sample, err erro
 
 // template returns the database that holds data, seeding it on first use.
 func (l *lab) template(ctx context.Context, sys system, data dataset) (string, error) {
-	key := fmt.Sprintf("%T %s", sys, data.name)
+	_, isPeer := sys.(peer)
+	key := fmt.Sprint(isPeer, data.name)
 	if database, ok := l.templates[key]; ok {
 		return database, nil
 	}

@@ -57,20 +57,16 @@ func register(s scenario) {
 
 // The names of the variants that contenders returns.
 const (
-	us            = "queue"
-	riverTuned    = "River"
-	riverDefaults = "River's defaults"
+	us         = "queue"
+	riverTuned = "River"
 )
 
-// rivers as baselines hold us to whichever did better: the defaults notify
-// less often, which can make them the faster at inserting.
-var rivers = []string{riverTuned, riverDefaults}
+// contenders returns one measurement for us and for River.
+func contenders(data dataset, m measurement) []variant {
+	return []variant{{us, ours{}, data, m}, {riverTuned, tunedRiver, data, m}}
+}
 
-// contenders returns one measurement, from an empty schema, for us and both Rivers.
-func contenders(m measurement) []variant {
-	return []variant{
-		{us, ours{}, dataset{}, m},
-		{riverTuned, tunedRiver, dataset{}, m},
-		{riverDefaults, defaultRiver, dataset{}, m},
-	}
+// againstRiver is the row that compares the contenders.
+func againstRiver(title, metric string, goal target) row {
+	return row{title: title, variant: us, metric: metric, baselines: []string{riverTuned}, target: goal}
 }

@@ -12,10 +12,10 @@ func init() {
 		name: "beside", order: 90,
 		method: "As `workoff-100`. The other jobs are on the same queue and were inserted first. " +
 			"For stale statistics, the tables are vacuumed and analysed while empty, and autovacuum is then turned off for them.",
-		variants: []variant{{name: alone, data: backlog(usual), measure: workOff(workers(100))}},
+		variants: []variant{{name: alone, data: backlog(usual), measure: workOff(usual, workers(100))}},
 	}
 	add := func(title string, data dataset) {
-		s.variants = append(s.variants, variant{name: data.name, data: data, measure: workOff(workers(100))})
+		s.variants = append(s.variants, variant{name: data.name, data: data, measure: workOff(usual, workers(100))})
 		s.rows = append(s.rows, row{title: title, variant: data.name, metric: rate, baselines: []string{alone}, target: atLeast(0.8)})
 	}
 

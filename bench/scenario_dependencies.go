@@ -50,8 +50,8 @@ func init() {
 		name: "blocked", order: 162,
 		method: "As `workoff-100` and `idle`. The blocked jobs are on the same queue and were inserted first. Each waits for a job that is due tomorrow.",
 		variants: []variant{
-			{name: alone, data: backlog(usual), measure: workOff(workers(100))},
-			{name: beside, data: seeded("blocked and plain", blockedJobs(million), plain(usual)), measure: workOff(workers(100))},
+			{name: alone, data: backlog(usual), measure: workOff(usual, workers(100))},
+			{name: beside, data: seeded("blocked and plain", blockedJobs(million), plain(usual)), measure: workOff(usual, workers(100))},
 			{name: idling, data: seeded("blocked", blockedJobs(million)), measure: idle(workers(20))},
 		},
 		rows: []row{

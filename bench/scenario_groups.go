@@ -21,12 +21,12 @@ func init() {
 			"`Concurrency` is 1,000. `GroupConcurrency` is 2, and applies wherever `Ordered` does not. The saturated group's two running jobs " +
 			"never return, and keep two of the workers. A held group has a failed job with a due one behind it, " +
 			"and the pool first meets those on the clock.",
-		variants: []variant{{name: plainJobs, data: backlog(usual), measure: workOff(workers(100))}},
+		variants: []variant{{name: plainJobs, data: backlog(usual), measure: workOff(usual, workers(100))}},
 	}
 	c := workers(100)
 	c.Slow = time.Hour
 	add := func(title string, data dataset, baseline string, share float64) (name string) {
-		s.variants = append(s.variants, variant{name: data.name, data: data, measure: workOff(c)})
+		s.variants = append(s.variants, variant{name: data.name, data: data, measure: workOff(usual, c)})
 		s.rows = append(s.rows, row{title: title, variant: data.name, metric: rate, baselines: []string{baseline}, target: atLeast(share)})
 		return data.name
 	}
@@ -48,7 +48,7 @@ func init() {
 	add("1,000 groups beside a saturated one with 1,000,000 waiting", seeded("saturated", perGroup, bigTenant, dealt), grouped, 0.8)
 	add("1,000 groups beside 100,000 with only future jobs", seeded("future", perGroup, future, dealt), grouped, 0.8)
 	add("1,000 ordered groups beside 100,000 held ones with due jobs", seeded("held", inOrder, heads, fail, held, dealt), ordered, 0.5)
-	s.variants = append(s.variants, variant{name: "snapshot", data: seeded(grouped, perGroup, dealt), measure: underSnapshot(workOff(c))})
+	s.variants = append(s.variants, variant{name: "snapshot", data: seeded(grouped, perGroup, dealt), measure: underSnapshot(workOff(usual, c))})
 	s.rows = append(s.rows, row{title: "1,000 groups under an old snapshot", variant: "snapshot", metric: rate, baselines: []string{grouped}})
 	register(s)
 }

@@ -16,15 +16,17 @@ const producerConns = 16
 
 func init() {
 	add := func(name string, order int, title, method string, session map[string]string) {
-		const bareInsert, riverCopy = "bare INSERT", "River by COPY"
+		const bareInsert, riverDefaults, riverCopy = "bare INSERT", "River's defaults", "River by COPY"
 		m := insertTx(session)
 		register(scenario{
 			name: name, order: order, method: method,
-			variants: append(contenders(m),
+			variants: append(contenders(dataset{}, m),
+				// The defaults notify less often, which can make them the faster at inserting.
+				variant{riverDefaults, defaultRiver, dataset{}, m},
 				variant{riverCopy, peer{alwaysCopy: true}, dataset{}, m},
 				variant{bareInsert, bare{}, dataset{}, m}),
 			rows: []row{
-				{title: title, variant: us, metric: rate, baselines: append([]string{riverCopy}, rivers...), target: atLeast(1.5)},
+				{title: title, variant: us, metric: rate, baselines: []string{riverTuned, riverDefaults, riverCopy}, target: atLeast(1.5)},
 				{title: "The same, against a bare INSERT", variant: us, metric: rate, baselines: []string{bareInsert}, target: atLeast(0.8)},
 			},
 		})

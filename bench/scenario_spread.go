@@ -22,8 +22,8 @@ func init() {
 		name: "queues", order: 101,
 		method: "200,000 jobs are dealt in turn to 50 queues with 2 workers each, against one queue with 100.",
 		variants: []variant{
-			{name: "1 queue", data: backlog(usual), measure: workOff(workers(100))},
-			{name: "50 queues", data: seeded("50 queues", each(usual, dealt)), measure: workOff(manyQueues(50, 2))},
+			{name: "1 queue", data: backlog(usual), measure: workOff(usual, workers(100))},
+			{name: "50 queues", data: seeded("50 queues", each(usual, dealt)), measure: workOff(usual, manyQueues(50, 2))},
 		},
 		rows: []row{{title: "50 queues in one pool", variant: "50 queues", metric: rate, baselines: []string{"1 queue"}, target: atLeast(0.7)}},
 	})

@@ -14,8 +14,8 @@ func init() {
 		method: "As `workoff-100`. The SQL worker has one connection, on which it calls `dequeue` for 100 jobs, decodes them, " +
 			"and calls `complete_many`. No pool runs beside it, so it also does the upkeep.",
 		variants: []variant{
-			{sqlWorker, sqlOnly{}, backlog(usual), workOff(workers(100))},
-			{pool, ours{}, backlog(usual), workOff(workers(100))},
+			{sqlWorker, sqlOnly{}, backlog(usual), workOff(usual, workers(100))},
+			{pool, ours{}, backlog(usual), workOff(usual, workers(100))},
 		},
 		rows: []row{{title: "A SQL worker, 100 jobs at a time", variant: sqlWorker, metric: rate, baselines: []string{pool}, target: atLeast(0.5)}},
 	})

@@ -20,7 +20,7 @@ func init() {
 		method: "100 jobs run at once, and each stores 2,000 steps with a small result, one after another. " +
 			"The clock runs from before the pool starts until the last step is stored. The plain jobs are as in `workoff-100`.",
 		variants: []variant{
-			{name: plainJobs, data: backlog(usual), measure: workOff(workers(100))},
+			{name: plainJobs, data: backlog(usual), measure: workOff(usual, workers(100))},
 			{name: steps, measure: storeSteps},
 		},
 		rows: []row{{
@@ -46,8 +46,8 @@ func init() {
 		name: "sleeping", order: 132,
 		method: "As `workoff-100` and `idle`. First, 1,000,000 jobs on the same queue are run until they sleep for 30 days.",
 		variants: []variant{
-			{name: alone, data: backlog(usual), measure: workOff(workers(100))},
-			{name: beside, data: seeded("sleeping and plain", append(asleep, plain(usual))...), measure: workOff(workers(100))},
+			{name: alone, data: backlog(usual), measure: workOff(usual, workers(100))},
+			{name: beside, data: seeded("sleeping and plain", append(asleep, plain(usual))...), measure: workOff(usual, workers(100))},
 			{name: idling, data: data, measure: idle(workers(20))},
 		},
 		rows: []row{

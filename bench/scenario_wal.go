@@ -12,8 +12,8 @@ func init() {
 		name: "wal", order: 70,
 		method: "All the WAL that the server writes, after a checkpoint, while 50,000 jobs are inserted in bulk and worked by 1,000 workers. " +
 			"The later vacuuming and pruning are not in it.",
-		variants: contenders(wal),
-		rows:     []row{{title: "WAL, insert to done", variant: us, metric: walBytes, baselines: rivers, target: atMost(0.4)}},
+		variants: contenders(dataset{}, wal),
+		rows:     []row{againstRiver("WAL, insert to done", walBytes, atMost(0.3))},
 	})
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -16,7 +17,7 @@ type system interface {
 	worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error)
 	// anyRunning is a query, by index, for whether a noop job is running.
 	anyRunning() string
-	// completed counts the completed noop jobs.
+	// completed counts the noop jobs whose handler's outcome is stored.
 	completed(context.Context, *pgxpool.Pool) (int64, error)
 }
 
@@ -25,7 +26,34 @@ type inserter interface {
 	insert(ctx context.Context, job noop, queue string) error
 	insertTx(ctx context.Context, tx pgx.Tx, job noop, queue string) error
 	insertMany(context.Context, []noop) error
+	// insertUnique is insertMany for jobs whose User is their unique key.
+	insertUnique(context.Context, []noop) error
 }
+
+// A task is what a system's handler does with a noop job.
+type task int
+
+const (
+	doNothing  task = iota
+	writeRow        // runs insertSent in the transaction that completes the job
+	keepResult      // stores the job's receipt
+	failOnce        // returns errUnavailable; the retry is due after retryDelay
+)
+
+const (
+	insertSent = `insert into sent values ($1, $2)`
+	retryDelay = time.Hour
+)
+
+var errUnavailable = errors.New("smtp: 421 the service is not available")
+
+// A receipt is a job's result.
+type receipt struct {
+	User   int    `json:"user"`
+	Status string `json:"status"`
+}
+
+func (job noop) receipt() receipt { return receipt{job.User, "delivered"} }
 
 const defaultQueue = "default"
 
@@ -43,7 +71,7 @@ func workers(n int) poolSpec { return poolSpec{Queues: map[string]int{defaultQue
 
 // noop is the job that is measured: about 110 bytes of JSON, and no work.
 type noop struct {
-	User    int           `json:"user"`
+	User    int           `json:"user" river:"unique"`
 	Email   string        `json:"email"`
 	Subject string        `json:"subject"`
 	Sent    time.Duration `json:"sent,omitzero"` // by sinceEpoch

@@ -15,6 +15,7 @@ import (
 
 // peer is River.
 type peer struct {
+	task          task
 	fetchCooldown time.Duration
 	alwaysCopy    bool // insertTx uses InsertManyFastTx
 }
@@ -23,6 +24,12 @@ var (
 	tunedRiver   = peer{fetchCooldown: river.FetchCooldownMin}
 	defaultRiver = peer{}
 )
+
+// doing returns p with a handler that does task.
+func (p peer) doing(task task) peer {
+	p.task = task
+	return p
+}
 
 // config serves inserters too, where the cooldown spaces out notifications.
 func (p peer) config() *river.Config {
@@ -45,10 +52,7 @@ func (p peer) migrate(ctx context.Context, db *pgxpool.Pool) error {
 func (p peer) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	cfg := p.config()
 	cfg.Workers, cfg.Queues = river.NewWorkers(), map[string]river.QueueConfig{}
-	river.AddWorker(cfg.Workers, river.WorkFunc(func(_ context.Context, job *river.Job[noop]) error {
-		handle(job.Args)
-		return nil
-	}))
+	river.AddWorker(cfg.Workers, &riverWorker{task: p.task, db: db, handle: handle})
 	for name, n := range c.Queues {
 		cfg.Queues[name] = river.QueueConfig{MaxWorkers: n}
 	}
@@ -67,13 +71,46 @@ func (p peer) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(cont
 	}, nil
 }
 
+type riverWorker struct {
+	river.WorkerDefaults[noop]
+	task   task
+	db     *pgxpool.Pool
+	handle func(noop)
+}
+
+func (w *riverWorker) Work(ctx context.Context, job *river.Job[noop]) error {
+	w.handle(job.Args)
+	switch w.task {
+	case writeRow:
+		return pgx.BeginFunc(ctx, w.db, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, insertSent, job.ID, job.Args.Email); err != nil {
+				return err
+			}
+			_, err := river.JobCompleteTx[*riverpgxv5.Driver](ctx, tx, job)
+			return err
+		})
+	case keepResult:
+		return river.RecordOutput(ctx, job.Args.receipt())
+	case failOnce:
+		return errUnavailable
+	default:
+		return nil
+	}
+}
+
+func (*riverWorker) NextRetry(*river.Job[noop]) time.Time { return time.Now().Add(retryDelay) }
+
 // River has only noop jobs, and naming the kind would tempt the planner to its index.
 func (peer) anyRunning() string {
 	return `select exists (select from river_job where state = 'running')`
 }
 
-func (peer) completed(ctx context.Context, db *pgxpool.Pool) (n int64, err error) {
-	err = db.QueryRow(ctx, `select count(*) from river_job where state = 'completed'`).Scan(&n)
+func (p peer) completed(ctx context.Context, db *pgxpool.Pool) (n int64, err error) {
+	state := "completed"
+	if p.task == failOnce {
+		state = "retryable"
+	}
+	err = db.QueryRow(ctx, `select count(*) from river_job where state = $1`, state).Scan(&n)
 	return n, err
 }
 
@@ -108,5 +145,16 @@ func (in riverInserter) insertMany(ctx context.Context, jobs []noop) error {
 		params[i].Args = &jobs[i]
 	}
 	_, err := in.client.InsertManyFast(ctx, params)
+	return err
+}
+
+// InsertManyFast would fail the whole call on a duplicate, so it does not do the same work.
+func (in riverInserter) insertUnique(ctx context.Context, jobs []noop) error {
+	opts := &river.InsertOpts{UniqueOpts: river.UniqueOpts{ByArgs: true}}
+	params := make([]river.InsertManyParams, len(jobs))
+	for i := range jobs {
+		params[i] = river.InsertManyParams{Args: &jobs[i], InsertOpts: opts}
+	}
+	_, err := in.client.InsertMany(ctx, params)
 	return err
 }

@@ -25,7 +25,9 @@ type trial struct {
 	db       *pgxpool.Pool // for set-up and checks
 	// session holds settings for the connections of later calls to connect.
 	session map[string]string
-	handled atomic.Int64 // noop jobs, by all workers
+	// proxyPort, if set, is the loopback port through which those connections go.
+	proxyPort uint16
+	handled   atomic.Int64 // noop jobs, by all workers
 
 	fail     context.CancelCauseFunc // ends the trial from any goroutine
 	cleanups []func()
@@ -55,6 +57,9 @@ func (t *trial) connect(ctx context.Context, adjust ...func(*pgxpool.Config)) (*
 		return nil, err
 	}
 	maps.Copy(cfg.ConnConfig.RuntimeParams, t.session)
+	if t.proxyPort != 0 {
+		cfg.ConnConfig.Host, cfg.ConnConfig.Port, cfg.ConnConfig.Fallbacks = "127.0.0.1", t.proxyPort, nil
+	}
 	for _, fn := range adjust {
 		fn(cfg)
 	}

@@ -14,6 +14,9 @@ const (
 	// patience ends a measurement that should have taken seconds.
 	patience      = 3 * time.Minute
 	checkInterval = 2 * time.Millisecond
+	// When a run is cut off, a job that was handled in time still counts if its
+	// outcome is committed this much later. River holds outcomes for up to 250 ms.
+	commitGrace = 500 * time.Millisecond
 )
 
 // preparePool prepares a pool in this process, and returns the function that starts
@@ -135,14 +138,20 @@ func (t *trial) drain(ctx context.Context, n int, limit time.Duration, start fun
 	if err != nil {
 		return d, err
 	}
-	ended := time.Now()
+	ended, handled := time.Now(), t.handled.Load()
 	if all {
-		if ended, err = t.awaitCommitted(ctx, watcher); err != nil {
-			return d, err
-		}
+		ended, err = t.awaitCommitted(ctx, watcher)
+	} else {
+		err = sleep(ctx, commitGrace)
+	}
+	if err != nil {
+		return d, err
 	}
 	d.took, d.timedOut = ended.Sub(began), !all
 	d.completed, err = t.system.completed(ctx, t.db)
+	if d.timedOut {
+		d.completed = min(d.completed, handled)
+	}
 	return d, err
 }
 
@@ -161,17 +170,17 @@ func (t *trial) drainRate(ctx context.Context, n int, limit time.Duration, start
 	return got, nil
 }
 
-// workOff measures the rate at which c works off the usual number of jobs.
-func workOff(c poolSpec) measurement { return workOffWithin(c, patience) }
+// workOff measures the rate at which c works off n jobs.
+func workOff(n int, c poolSpec) measurement { return workOffWithin(n, c, patience) }
 
 // workOffWithin stops after limit, with the rate so far. Scaling shrinks the
 // limit to a fifth at most, since starting up takes as long as ever.
-func workOffWithin(c poolSpec, limit time.Duration) measurement {
+func workOffWithin(n int, c poolSpec, limit time.Duration) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
 		start, err := t.preparePool(ctx, c, nil)
 		if err != nil {
 			return nil, err
 		}
-		return t.drainRate(ctx, t.count(usual), max(t.span(limit), limit/5), start)
+		return t.drainRate(ctx, t.count(n), max(t.span(limit), limit/5), start)
 	}
 }
