@@ -3,7 +3,6 @@ package queue_test
 import (
 	"context"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -197,91 +196,6 @@ func TestBulkControlTakesTheStatesOfItsAction(t *testing.T) {
 		}
 		assert.Equal(t, want, testkit.Get(t, tx, id).State, "retrying a kind, the job that was %s", was)
 	}
-}
-
-func getIDs(t *testing.T, db queue.DB, ids []int64) (found []int64) {
-	t.Helper()
-	jobs, err := queue.GetIDs(t.Context(), db, ids)
-	require.NoError(t, err)
-	for _, job := range jobs {
-		found = append(found, job.ID)
-	}
-	return found
-}
-
-func TestGetIDs(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	ids := testkit.InsertTasks(t, db, 4)
-	require.NoError(t, queue.Cancel(t.Context(), db, ids[1]))
-	assert.Empty(t, getIDs(t, db, nil))
-	assert.Empty(t, getIDs(t, db, []int64{}))
-	assert.Equal(t, []int64{ids[1], ids[3], ids[0]}, getIDs(t, db, []int64{ids[1], ids[3], -1, ids[1], ids[0]}))
-
-	var large []int64
-	for range 4 {
-		large = append(large, testkit.Insert(t, db, testkit.Chore{Name: strings.Repeat("x", 11<<20)}))
-	}
-	assert.Equal(t, large, getIDs(t, db, large), "more bytes than one reply holds")
-}
-
-func listAllIDs(t *testing.T, db queue.DB, filter queue.Filter) (ids []int64) {
-	t.Helper()
-	for job, err := range queue.ListAll(t.Context(), db, filter) {
-		require.NoError(t, err)
-		ids = append(ids, job.ID)
-	}
-	return ids
-}
-
-func TestListAll(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	ids := testkit.InsertTasks(t, db, 1100)
-	slices.Reverse(ids)
-	assert.Equal(t, ids, listAllIDs(t, db, queue.Filter{}))
-
-	tx := testkit.Begin(t, db)
-	for job, err := range queue.ListAll(t.Context(), tx, queue.Filter{}) {
-		require.NoError(t, err)
-		require.NoError(t, queue.Delete(t.Context(), tx, job.ID), "the loop's body can use the connection")
-		if job.ID == ids[2] {
-			break
-		}
-	}
-	assert.Equal(t, ids[3:], listAllIDs(t, tx, queue.Filter{}))
-
-	var errs []error
-	for job, err := range queue.ListAll(t.Context(), db, queue.Filter{States: []queue.State{"done"}}) {
-		assert.Nil(t, job)
-		errs = append(errs, err)
-	}
-	require.Len(t, errs, 1)
-	require.ErrorContains(t, errs[0], "not a state")
-}
-
-func TestListPagesThroughBothTables(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	ids := testkit.InsertTasks(t, db, 10)
-	testkit.Insert(t, db, testkit.Chore{})
-	for i := 0; i < 10; i += 2 {
-		require.NoError(t, queue.Cancel(t.Context(), db, ids[i]))
-	}
-	var seen []int64
-	for page := (queue.Page{Limit: 3}); ; {
-		listing, err := queue.List(t.Context(), db, queue.Filter{Kinds: []string{"task"}}, page)
-		require.NoError(t, err)
-		assert.LessOrEqual(t, len(listing.Jobs), 3)
-		for _, job := range listing.Jobs {
-			seen = append([]int64{job.ID}, seen...)
-		}
-		if page.Before = listing.Next; page.Before == 0 {
-			break
-		}
-		testkit.Insert(t, db, testkit.Task{}) // does not shift the pages
-	}
-	assert.Equal(t, ids, seen)
 }
 
 func TestPauseBindsPoolsAndPulls(t *testing.T) {

@@ -3,8 +3,10 @@ package queue_test
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -245,4 +247,39 @@ func TestInSchemaInsideAnotherDBTypeIsRefused(t *testing.T) {
 	testkit.Insert(t, queue.InSchema(hidden, "other"), testkit.Task{})
 	testkit.Insert(t, queue.InSchema(ownDB{db}, "other"), testkit.Task{})
 	assert.Equal(t, 2, testkit.Count(t, queue.InSchema(db, "other")))
+}
+
+func TestInspectionWorksThroughAnyHandle(t *testing.T) {
+	t.Parallel()
+	const schema = `Odd "one's" %s @.$`
+	db := testkit.EmptyDB(t)
+	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, schema)))
+	ids := testkit.InsertTasks(t, queue.InSchema(db, schema), 2)
+
+	std, err := sql.Open("postgres", db.Config().ConnString())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = std.Close() })
+	config := db.Config()
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
+	config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
+	simple, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(simple.Close)
+
+	for _, handle := range []queue.DB{db, queue.SQL(std), simple} {
+		handle = queue.InSchema(handle, schema)
+		asJSON := func(v any, err error) string {
+			require.NoError(t, err)
+			text, err := json.Marshal(v)
+			require.NoError(t, err)
+			return string(text)
+		}
+		assert.Contains(t, asJSON(queue.Stats(t.Context(), handle)), `"ready":2`)
+		assert.Contains(t, asJSON(queue.Diagnose(t.Context(), handle)), `"code":"no_pool"`)
+		assert.Contains(t, asJSON(queue.Explain(t.Context(), handle, ids[0])), `"code":"no_pool"`)
+		assert.Contains(t, asJSON(queue.List(t.Context(), handle, queue.Filter{Queues: []string{"default"}, Errors: []string{""}}, queue.Page{})), `"kind":"task"`)
+		assert.Equal(t, "[]", asJSON(queue.Pools(t.Context(), handle)))
+		assert.Equal(t, "[]", asJSON(queue.Failures(t.Context(), handle)))
+		assert.Equal(t, "[]", asJSON(queue.Throughput(t.Context(), handle, time.Hour, time.Minute)))
+	}
 }

@@ -150,3 +150,19 @@ func ExampleJob() {
 	fmt.Println(handle(context.Background(), &queue.Job[EmailJob]{}))
 	// Output: no address
 }
+
+func ExampleRegisterBatchTx() {
+	queue.RegisterBatchTx(reg, func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[Invoice]) error {
+		_, err := tx.CopyFrom(ctx, pgx.Identifier{"invoices"}, []string{"account"},
+			pgx.CopyFromSlice(len(jobs), func(i int) ([]any, error) { return []any{jobs[i].Payload.Account}, nil }))
+		return err
+	}, queue.BatchSize(1000))
+}
+
+func ExampleCancelMany() {
+	n, err := queue.CancelMany(ctx, db, queue.Filter{Tag: "user:7", Kinds: []string{"follow_up"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("cancelled", n)
+}

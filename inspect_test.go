@@ -2,17 +2,21 @@ package queue_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/testdb"
 	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
@@ -234,4 +238,138 @@ func TestStepsListsResultsAndWaits(t *testing.T) {
 	assert.False(t, charge.FinishedAt.Before(charge.StartedAt))
 	assert.Equal(t, []string{"signal", "paid", `{"cents":5}`}, []string{paid.Awaits, paid.Signal, string(paid.Result)})
 	assert.Equal(t, queue.StepInfo{Name: "cool off", Awaits: "time", StartedAt: sleep.StartedAt, Deadline: sleep.StartedAt.Add(time.Hour)}, sleep)
+}
+
+func getIDs(t *testing.T, db queue.DB, ids []int64) (found []int64) {
+	t.Helper()
+	jobs, err := queue.GetIDs(t.Context(), db, ids)
+	require.NoError(t, err)
+	for _, job := range jobs {
+		found = append(found, job.ID)
+	}
+	return found
+}
+
+func TestGetIDs(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 4)
+	require.NoError(t, queue.Cancel(t.Context(), db, ids[1]))
+	assert.Empty(t, getIDs(t, db, nil))
+	assert.Empty(t, getIDs(t, db, []int64{}))
+	assert.Equal(t, []int64{ids[1], ids[3], ids[0]}, getIDs(t, db, []int64{ids[1], ids[3], -1, ids[1], ids[0]}))
+
+	var large []int64
+	for range 4 {
+		large = append(large, testkit.Insert(t, db, testkit.Chore{Name: strings.Repeat("x", 11<<20)}))
+	}
+	assert.Equal(t, large, getIDs(t, db, large), "more bytes than one reply holds")
+}
+
+func listAllIDs(t *testing.T, db queue.DB, filter queue.Filter) (ids []int64) {
+	t.Helper()
+	for job, err := range queue.ListAll(t.Context(), db, filter) {
+		require.NoError(t, err)
+		ids = append(ids, job.ID)
+	}
+	return ids
+}
+
+func TestListAll(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 1100)
+	slices.Reverse(ids)
+	assert.Equal(t, ids, listAllIDs(t, db, queue.Filter{}))
+
+	tx := testkit.Begin(t, db)
+	for job, err := range queue.ListAll(t.Context(), tx, queue.Filter{}) {
+		require.NoError(t, err)
+		require.NoError(t, queue.Delete(t.Context(), tx, job.ID), "the loop's body can use the connection")
+		if job.ID == ids[2] {
+			break
+		}
+	}
+	assert.Equal(t, ids[3:], listAllIDs(t, tx, queue.Filter{}))
+
+	var errs []error
+	for job, err := range queue.ListAll(t.Context(), db, queue.Filter{States: []queue.State{"done"}}) {
+		assert.Nil(t, job)
+		errs = append(errs, err)
+	}
+	require.Len(t, errs, 1)
+	require.ErrorContains(t, errs[0], "not a state")
+}
+
+func TestListPagesThroughBothTables(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	ids := testkit.InsertTasks(t, db, 10)
+	testkit.Insert(t, db, testkit.Chore{})
+	for i := 0; i < 10; i += 2 {
+		require.NoError(t, queue.Cancel(t.Context(), db, ids[i]))
+	}
+	var seen []int64
+	for page := (queue.Page{Limit: 3}); ; {
+		listing, err := queue.List(t.Context(), db, queue.Filter{Kinds: []string{"task"}}, page)
+		require.NoError(t, err)
+		assert.LessOrEqual(t, len(listing.Jobs), 3)
+		for _, job := range listing.Jobs {
+			seen = append([]int64{job.ID}, seen...)
+		}
+		if page.Before = listing.Next; page.Before == 0 {
+			break
+		}
+		testkit.Insert(t, db, testkit.Task{}) // does not shift the pages
+	}
+	assert.Equal(t, ids, seen)
+}
+
+func TestListingWithADeeplyNestedJobCanBeReadBack(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := testkit.Insert(t, db, testkit.Task{})
+	require.NoError(t, queue.Cancel(t.Context(), db, id))
+	for depth, asString := range map[int]bool{9000: false, 9001: true, 10_000: true, 10_001: true} {
+		stored := testdb.NestedJSON(depth)
+		testdb.OverwritePayload(t, db, id, stored)
+		testkit.Exec(t, db, `update queue.done set result = $1`, stored)
+		testkit.Exec(t, db, `insert into queue.job_detail (id, progress) values ($1, $2) on conflict (id) do update set progress = $2`, id, stored)
+
+		listing, err := queue.List(t.Context(), db, queue.Filter{}, queue.Page{})
+		require.NoError(t, err)
+		data, err := json.Marshal(listing)
+		require.NoError(t, err, "at depth %d", depth)
+		var back queue.Listing
+		require.NoError(t, json.Unmarshal(data, &back))
+		if asString {
+			stored = strconv.Quote(stored)
+		}
+		for _, job := range []*queue.Info{testkit.Get(t, db, id), back.Jobs[0]} {
+			for _, got := range []json.RawMessage{job.RawPayload, job.Progress, job.Result} {
+				assert.Equal(t, stored, string(got))
+			}
+		}
+	}
+}
+
+func TestFilterValuesAreOnlyData(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	for _, name := range []string{`it's`, `a\b"c`, `{x,y}`, `NULL`, `$1 %s @.`, `') or true --`} {
+		id := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue(name), queue.Group(name))
+		filter := queue.Filter{Queues: []string{name}, Groups: []string{name}, CreatedBefore: time.Date(20_000, 1, 1, 0, 0, 0, 0, time.UTC)}
+		assert.Equal(t, []int64{id}, listAllIDs(t, db, filter), name)
+		n, err := queue.CancelMany(t.Context(), db, filter)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, n, name)
+	}
+}
+
+func TestCountReadsOnlyTheTablesThatCanMatch(t *testing.T) {
+	t.Parallel()
+	tx := testkit.Begin(t, testkit.Reconfigured(t, queuetest.NewDB(t), func(*pgxpool.Config) {})) // a new session, which has read nothing yet
+	testkit.Count(t, tx, queue.StateFailed, queue.StateRunning)
+	assert.Equal(t, []string{"failed", "running"}, testkit.Scalar[[]string](t, tx,
+		`select array(select relname::text from pg_stat_xact_user_tables where seq_scan + idx_scan > 0 order by 1)`))
 }

@@ -1,8 +1,8 @@
 package queue_test
 
 import (
+	"context"
 	"encoding/json"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -10,38 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
-	"github.com/queue/queue/internal/testdb"
 	"github.com/queue/queue/internal/testkit"
 	"github.com/queue/queue/queuetest"
 )
-
-func TestListingWithADeeplyNestedJobCanBeReadBack(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	id := testkit.Insert(t, db, testkit.Task{})
-	require.NoError(t, queue.Cancel(t.Context(), db, id))
-	for depth, asString := range map[int]bool{9000: false, 9001: true, 10_000: true, 10_001: true} {
-		stored := testdb.NestedJSON(depth)
-		testdb.OverwritePayload(t, db, id, stored)
-		testkit.Exec(t, db, `update queue.done set result = $1`, stored)
-		testkit.Exec(t, db, `insert into queue.job_detail (id, progress) values ($1, $2) on conflict (id) do update set progress = $2`, id, stored)
-
-		listing, err := queue.List(t.Context(), db, queue.Filter{}, queue.Page{})
-		require.NoError(t, err)
-		data, err := json.Marshal(listing)
-		require.NoError(t, err, "at depth %d", depth)
-		var back queue.Listing
-		require.NoError(t, json.Unmarshal(data, &back))
-		if asString {
-			stored = strconv.Quote(stored)
-		}
-		for _, job := range []*queue.Info{testkit.Get(t, db, id), back.Jobs[0]} {
-			for _, got := range []json.RawMessage{job.RawPayload, job.Progress, job.Result} {
-				assert.Equal(t, stored, string(got))
-			}
-		}
-	}
-}
 
 func TestStructThatEmbedsInfoEncodesItsOwnFields(t *testing.T) {
 	t.Parallel()
@@ -76,4 +47,23 @@ func TestInfoCanBeAResult(t *testing.T) {
 	require.NoError(t, job.DecodeResult(&back))
 	assert.Equal(t, info.ID, back.ID)
 	assert.JSONEq(t, `{"N":7}`, string(back.RawPayload))
+}
+
+func TestProgressIsTheNextAttemptsCheckpoint(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := testkit.Insert(t, db, testkit.Task{})
+	var starts []int
+	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
+		var done int
+		assert.NoError(t, job.DecodeProgress(&done))
+		starts = append(starts, done)
+		assert.NoError(t, job.SetProgress(ctx, done+10))
+		assert.Equal(t, job.Progress, testkit.Get(t, db, id).Progress, "visible at once")
+		if done < 20 {
+			return testkit.ErrBoom
+		}
+		return nil
+	}), queue.Config{Backoff: testkit.NoBackoff})
+	assert.Equal(t, []int{0, 10, 20}, starts)
 }

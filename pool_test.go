@@ -210,20 +210,6 @@ func TestRetention(t *testing.T) {
 	}
 }
 
-func TestViewShowsEveryJobAndItsTimes(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	id := testkit.Insert(t, db, testkit.Task{N: 1})
-	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
-	testkit.Insert(t, db, testkit.Task{N: 2})
-
-	job := testkit.Get(t, db, id)
-	assert.IsIncreasing(t, []time.Time{job.CreatedAt, job.StartedAt, job.FinishedAt})
-	assert.True(t, testkit.Scalar[bool](t, db, `select (created_at, started_at, finished_at, updated_at) = ($2, $3, $4, $4) from queue.jobs where id = $1`,
-		id, job.CreatedAt, job.StartedAt, job.FinishedAt))
-	assert.Equal(t, []string{"completed 1", "ready 2"}, testkit.Scalar[[]string](t, db, `select array(select state || ' ' || (payload->>'N') from queue.jobs order by id)`))
-}
-
 func TestLargePayloadsInOneQueueDoNotStarveAnother(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)

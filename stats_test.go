@@ -2,15 +2,12 @@ package queue_test
 
 import (
 	"context"
-	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -270,62 +267,6 @@ func TestFailureGroupsMatchTheirFilters(t *testing.T) {
 	n, err := queue.RetryMany(t.Context(), db, queue.Filter{Errors: []string{"boom"}, FinishedBefore: testkit.Get(t, db, other).FinishedAt})
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, n, "neither the later failure nor the unfinished job")
-}
-
-func TestFilterValuesAreOnlyData(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	for _, name := range []string{`it's`, `a\b"c`, `{x,y}`, `NULL`, `$1 %s @.`, `') or true --`} {
-		id := testkit.Insert(t, db, testkit.Task{}, queue.OnQueue(name), queue.Group(name))
-		filter := queue.Filter{Queues: []string{name}, Groups: []string{name}, CreatedBefore: time.Date(20_000, 1, 1, 0, 0, 0, 0, time.UTC)}
-		assert.Equal(t, []int64{id}, listAllIDs(t, db, filter), name)
-		n, err := queue.CancelMany(t.Context(), db, filter)
-		require.NoError(t, err)
-		assert.EqualValues(t, 1, n, name)
-	}
-}
-
-func TestCountReadsOnlyTheTablesThatCanMatch(t *testing.T) {
-	t.Parallel()
-	tx := testkit.Begin(t, testkit.Reconfigured(t, queuetest.NewDB(t), func(*pgxpool.Config) {})) // a new session, which has read nothing yet
-	testkit.Count(t, tx, queue.StateFailed, queue.StateRunning)
-	assert.Equal(t, []string{"failed", "running"}, testkit.Scalar[[]string](t, tx,
-		`select array(select relname::text from pg_stat_xact_user_tables where seq_scan + idx_scan > 0 order by 1)`))
-}
-
-func TestInspectionWorksThroughAnyHandle(t *testing.T) {
-	t.Parallel()
-	const schema = `Odd "one's" %s @.$`
-	db := testkit.EmptyDB(t)
-	require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, schema)))
-	ids := testkit.InsertTasks(t, queue.InSchema(db, schema), 2)
-
-	std, err := sql.Open("postgres", db.Config().ConnString())
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = std.Close() })
-	config := db.Config()
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeSimpleProtocol
-	config.ConnConfig.RuntimeParams["default_transaction_read_only"] = "on"
-	simple, err := pgxpool.NewWithConfig(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(simple.Close)
-
-	for _, handle := range []queue.DB{db, queue.SQL(std), simple} {
-		handle = queue.InSchema(handle, schema)
-		asJSON := func(v any, err error) string {
-			require.NoError(t, err)
-			text, err := json.Marshal(v)
-			require.NoError(t, err)
-			return string(text)
-		}
-		assert.Contains(t, asJSON(queue.Stats(t.Context(), handle)), `"ready":2`)
-		assert.Contains(t, asJSON(queue.Diagnose(t.Context(), handle)), `"code":"no_pool"`)
-		assert.Contains(t, asJSON(queue.Explain(t.Context(), handle, ids[0])), `"code":"no_pool"`)
-		assert.Contains(t, asJSON(queue.List(t.Context(), handle, queue.Filter{Queues: []string{"default"}, Errors: []string{""}}, queue.Page{})), `"kind":"task"`)
-		assert.Equal(t, "[]", asJSON(queue.Pools(t.Context(), handle)))
-		assert.Equal(t, "[]", asJSON(queue.Failures(t.Context(), handle)))
-		assert.Equal(t, "[]", asJSON(queue.Throughput(t.Context(), handle, time.Hour, time.Minute)))
-	}
 }
 
 func TestAFewJobsShowBesideALargeGroupedBacklog(t *testing.T) {

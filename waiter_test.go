@@ -96,22 +96,3 @@ func TestWaiterRefusesATransaction(t *testing.T) {
 		assert.Equal(t, queue.StateCancelled, job.State)
 	}
 }
-
-func TestProgressIsTheNextAttemptsCheckpoint(t *testing.T) {
-	t.Parallel()
-	db := queuetest.NewDB(t)
-	id := testkit.Insert(t, db, testkit.Task{})
-	var starts []int
-	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
-		var done int
-		assert.NoError(t, job.DecodeProgress(&done))
-		starts = append(starts, done)
-		assert.NoError(t, job.SetProgress(ctx, done+10))
-		assert.Equal(t, job.Progress, testkit.Get(t, db, id).Progress, "visible at once")
-		if done < 20 {
-			return testkit.ErrBoom
-		}
-		return nil
-	}), queue.Config{Backoff: testkit.NoBackoff})
-	assert.Equal(t, []int{0, 10, 20}, starts)
-}
