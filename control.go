@@ -92,12 +92,13 @@ func DeleteMany(ctx context.Context, db DB, filter Filter) (int64, error) {
 	return steerMany(ctx, db, "delete", store.DeleteJobs, steering.Delete, filter)
 }
 
-func steerMany(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, f Filter) (int64, error) {
+func steerMany(ctx context.Context, db DB, verb string, action store.Action, rule steering.Rule, filter Filter) (int64, error) {
+	f := model.Filter(filter)
 	return query(ctx, db, verb+" many", func(s store.Schema, db store.DB) (int64, error) {
-		if err := model.CheckFilter(f); err != nil {
+		if err := f.Check(); err != nil {
 			return 0, err
 		}
-		if model.MatchesAll(f) {
+		if f.MatchesAll() {
 			return 0, errors.New("the filter is empty, which would match every job; to mean that, name the states")
 		}
 		if f.States = steering.States(rule, f.States); len(f.States) == 0 {

@@ -12,9 +12,13 @@ const (
 	maxFollowUpDepth = 8
 )
 
-// Dependencies counts the jobs that a job waits for: their Total, and how many of them have
-// Completed, Failed or been Cancelled.
-type Dependencies = model.Dependencies
+// Dependencies counts a job's dependencies, and how those that have ended did so.
+type Dependencies = struct {
+	Total     int `json:"total"`
+	Completed int `json:"completed"`
+	Failed    int `json:"failed"`
+	Cancelled int `json:"cancelled"`
+}
 
 // After keeps the job in [StateBlocked] until the jobs with these ids have completed. While one
 // of them has failed, it stays blocked, since that one can be retried. If one is cancelled,

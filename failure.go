@@ -142,10 +142,10 @@ func NextState(ctx context.Context, job *Info, err error) State {
 			if c.worker.isPull() { // its hook is given only the error of the whole call
 				err = a.errorGiven(err)
 			}
-			return a.spare(verdictOf(err, cause), err).NextState(job, a.cancelled())
+			return a.spare(verdictOf(err, cause), err).NextState((*model.Info)(job), a.cancelled())
 		}
 	}
-	return verdictOf(err, cause).NextState(job, errors.Is(cause, ErrCancelled))
+	return verdictOf(err, cause).NextState((*model.Info)(job), errors.Is(cause, ErrCancelled))
 }
 
 // backOff sets the delay of a retry, or fails the job if the policy says to stop.

@@ -40,7 +40,7 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 				return nil, err
 			}
 			for _, job := range page.Jobs {
-				found[job.ID] = job
+				found[job.ID] = (*Info)(job.Info())
 			}
 			left = slices.DeleteFunc(left, func(id int64) bool { return page.Next == 0 || id >= page.Next })
 		}
@@ -57,26 +57,63 @@ func GetIDs(ctx context.Context, db DB, ids []int64) ([]*Info, error) {
 
 func get(ctx context.Context, s store.Schema, db store.DB, id int64) (*Info, error) {
 	job, err := s.Get(ctx, db, id)
-	if err == nil && job == nil {
-		err = ErrNotFound
+	if job == nil {
+		return nil, cmp.Or(err, ErrNotFound)
 	}
-	return job, err
+	return (*Info)(job.Info()), err
 }
 
-// Filter chooses jobs by their state, kind, queue, group, tag, schedule, dependencies, text
-// and times; see [model.Filter] for its fields. A job must match every field that is set. The zero
-// Filter matches all, and a slice that is empty but not nil matches none.
+// Filter chooses jobs: those that match every field that is set, and any one
+// value in it. The zero Filter matches all; a slice that is empty but not nil
+// matches none.
 //
 // To choose jobs by id, use [GetIDs], [CancelIDs], [RetryIDs] or [DeleteIDs].
-type Filter = model.Filter
+type Filter struct {
+	States []State
+	Kinds  []string
+	Queues []string
+	Groups []string // "" matches jobs with no group
+	// Errors matches jobs by the whole message of their latest error, and "" those
+	// that have none. It also takes the Error of a [FailureGroup], in which
+	// <*> stands for an id, a number or an address.
+	Errors []string
+
+	// Tag matches the jobs that have this tag, and Schedule those that this schedule inserted.
+	Tag      string
+	Schedule string
+	// DependenciesOf matches the jobs that the job with this id waits for, or last
+	// waited for. DependantsOf matches the jobs that wait, or waited, for it.
+	DependenciesOf int64
+	DependantsOf   int64
+
+	// PayloadContains matches jobs whose payload, as JSON, contains this text, and
+	// ErrorContains those with an error whose message does. Contains matches jobs that have
+	// it in either. No character is special, and the case of ASCII letters is ignored.
+	PayloadContains string
+	ErrorContains   string
+	Contains        string
+
+	// CreatedAfter and CreatedBefore match jobs inserted at or after, and before, these times.
+	CreatedAfter  time.Time
+	CreatedBefore time.Time
+	// FinishedAfter and FinishedBefore do the same for when a job completed, failed or was cancelled.
+	FinishedAfter  time.Time
+	FinishedBefore time.Time
+	// UnchangedSince matches jobs that have been in their present state since before this
+	// time, by the database's clock, and have not been retried or cancelled since. A filter
+	// that has it stops gaining jobs at that time, so a change that someone confirms later
+	// takes only jobs that were counted. The exception is a job whose transaction was
+	// still open when the others were counted.
+	UnchangedSince time.Time
+}
 
 // Count returns exactly how many jobs match. It reads them all to do so.
 func Count(ctx context.Context, db DB, filter Filter) (int64, error) {
 	return query(ctx, db, "count", func(s store.Schema, db store.DB) (int64, error) {
-		if err := model.CheckFilter(filter); err != nil {
+		if err := model.Filter(filter).Check(); err != nil {
 			return 0, err
 		}
-		return s.Count(ctx, db, filter)
+		return s.Count(ctx, db, model.Filter(filter))
 	})
 }
 
@@ -105,14 +142,18 @@ type Listing struct {
 // every match, go on until [Listing.Next] is 0, or use [ListAll].
 func List(ctx context.Context, db DB, filter Filter, page Page) (Listing, error) {
 	return query(ctx, db, "list", func(s store.Schema, db store.DB) (Listing, error) {
-		if err := model.CheckFilter(filter); err != nil {
+		if err := model.Filter(filter).Check(); err != nil {
 			return Listing{}, err
 		}
 		if page.Limit < 0 || page.Limit > 10_000 {
 			return Listing{}, fmt.Errorf("the page's Limit must be from 1 to 10000, not %d", page.Limit)
 		}
-		listing, err := s.List(ctx, db, filter, cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
-		return Listing(listing), err
+		reply, err := s.List(ctx, db, model.Filter(filter), cmp.Or(page.Before, math.MaxInt64), cmp.Or(page.Limit, 100))
+		jobs := make([]*Info, len(reply.Jobs))
+		for i, job := range reply.Jobs {
+			jobs[i] = (*Info)(job.Info())
+		}
+		return Listing{Jobs: jobs, Next: reply.Next, Reached: reply.Reached}, err
 	})
 }
 

@@ -2,7 +2,9 @@ package queue
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/queue/queue/internal/model"
 )
@@ -38,14 +40,76 @@ const (
 // States returns every state, in the order of a job's life.
 func States() []State { return model.States() }
 
-// Info is what is stored about a job: its ID, Kind, Queue, State, Attempt, Errors,
-// times, Metadata, RawPayload, Progress and Result, and more. [model.Info] describes
-// each field, and the methods DecodeResult and DecodeProgress.
-type Info = model.Info
+// Info is what is stored about a job. Times are by the database's clock, and
+// zero where they do not apply.
+type Info struct {
+	ID       int64  `json:"id"`
+	Kind     string `json:"kind"`
+	Queue    string `json:"queue"`
+	Group    string `json:"group,omitzero"`
+	Priority int    `json:"priority"`
+	State    State  `json:"state"`
+	// CancelRequested is set on a running job that has been told to stop.
+	CancelRequested bool `json:"cancel_requested,omitzero"`
 
-// AttemptError is why one attempt failed: its Attempt, the time At which it did, the
-// Message and, for a panic, the Stack.
-type AttemptError = model.AttemptError
+	// Attempt counts attempts so far, so in a handler it starts from 1.
+	Attempt     int `json:"attempt"`
+	MaxAttempts int `json:"max_attempts"`
+	Snoozes     int `json:"snoozes,omitzero"`
+	// Errors holds the first failure and the latest 49, oldest first.
+	Errors []AttemptError `json:"errors,omitzero"`
+
+	CreatedAt  time.Time `json:"created_at"`
+	RunAt      time.Time `json:"run_at"`              // when it is, or last was, due
+	StartedAt  time.Time `json:"started_at,omitzero"` // of the latest attempt
+	FinishedAt time.Time `json:"finished_at,omitzero"`
+	UpdatedAt  time.Time `json:"updated_at"`
+	ExpiresAt  time.Time `json:"expires_at,omitzero"`
+
+	// Schedule and Tick name the schedule that inserted the job, and the time for
+	// which it did. Neither a late start nor a retry moves Tick.
+	Schedule string    `json:"schedule,omitzero"`
+	Tick     time.Time `json:"tick,omitzero"`
+	// AlertFor is the id of the job whose failure led to this one. See [SetAlert].
+	AlertFor int64 `json:"alert_for,omitzero"`
+	// FollowUpFor is the id of the job that gave this one to [OnFailure], and has failed or expired.
+	FollowUpFor int64 `json:"follow_up_for,omitzero"`
+	// Dependencies counts the jobs that it waits for or, once it has been released, waited for.
+	Dependencies Dependencies `json:"dependencies,omitzero"`
+	Tags         []string     `json:"tags,omitzero"`
+
+	Metadata   map[string]string `json:"metadata,omitzero"`
+	RawPayload json.RawMessage   `json:"payload"`
+	Progress   json.RawMessage   `json:"progress,omitzero"`
+	Result     json.RawMessage   `json:"result,omitzero"`
+}
+
+// AttemptError is why one attempt failed. Message is cut at 4 KiB, and Stack,
+// which only a panic has, at 8 KiB.
+type AttemptError = struct {
+	Attempt int       `json:"attempt"`
+	At      time.Time `json:"at"`
+	Message string    `json:"message"`
+	Stack   string    `json:"stack,omitzero"`
+}
+
+// DecodeResult decodes the job's result into the pointer into. It is an error if
+// there is none.
+func (i *Info) DecodeResult(into any) error {
+	if i.Result == nil {
+		return fmt.Errorf("queue: job %d (%s) has no result", i.ID, i.State)
+	}
+	return wrap("decode result", decode(i.Result, into))
+}
+
+// DecodeProgress decodes the job's progress into the pointer into, which it
+// leaves as it is if there is none.
+func (i *Info) DecodeProgress(into any) error {
+	if i.Progress == nil {
+		return nil
+	}
+	return wrap("decode progress", decode(i.Progress, into))
+}
 
 // Job is what a handler is given. To unit-test a handler, pass it a literal.
 type Job[T Payload] struct {

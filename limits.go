@@ -11,16 +11,42 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
-// Limits bound how a queue's jobs start, exactly, across every pool and pull. Its fields
-// are Concurrency, GroupConcurrency, Rate, GroupRate and Ordered; see [model.Limits].
-type Limits = model.Limits
+// Limits bound how a queue's jobs start, exactly, across every pool and pull. A
+// job that they hold back uses no attempt and no worker. Zero means no limit, and
+// the limits for groups do not apply to jobs that have none.
+type Limits struct {
+	// Concurrency is the most jobs that run at once.
+	Concurrency int `json:"concurrency,omitzero"`
+	// GroupConcurrency is the same for each [Group].
+	GroupConcurrency int `json:"group_concurrency,omitzero"`
+	// Rate is the most attempts that start in a period.
+	Rate Rate `json:"rate,omitzero"`
+	// GroupRate is the same for each group.
+	GroupRate Rate `json:"group_rate,omitzero"`
+	// Ordered runs each group's jobs one at a time, by id, whatever their kind or
+	// priority. A job that is not yet due, or has failed for good, holds those
+	// behind it until it completes or is cancelled or deleted.
+	//
+	// Ids follow the order of inserts. Between transactions that overlap, a job
+	// can be overtaken only while it is uncommitted.
+	Ordered bool `json:"ordered,omitzero"`
+}
 
-// Rate allows at most Jobs starts in any span of length Per.
-type Rate = model.Rate
+// Rate allows at most Jobs starts in any span of length Per. They may all come at
+// once; for an even flow, use a smaller number and a shorter span.
+type Rate struct {
+	Jobs int           `json:"jobs"`
+	Per  time.Duration `json:"per"`
+}
 
-// GroupLimits give one group its own Concurrency and Rate, in place of its queue's GroupConcurrency
-// and GroupRate, and a Weight: how many jobs it gets in each turn. See [model.GroupLimits].
-type GroupLimits = model.GroupLimits
+// GroupLimits are the limits of one group. A field that is zero leaves the queue's limit for groups in force.
+type GroupLimits struct {
+	// Concurrency replaces the queue's GroupConcurrency, and Rate its GroupRate.
+	Concurrency int  `json:"concurrency,omitzero"`
+	Rate        Rate `json:"rate,omitzero"`
+	// Weight is how many jobs the group gets in each turn, up to 1,000. Other groups get 1.
+	Weight int `json:"weight,omitzero"`
+}
 
 const maxWeight = 1000
 
@@ -31,7 +57,7 @@ func SetLimits(ctx context.Context, db DB, name string, limits Limits) error {
 		if err := checkLimits(name, limits); err != nil {
 			return err
 		}
-		_, err := s.SetLimits(ctx, db, name, limits, nil)
+		_, err := store.SetLimits(ctx, s, db, name, limits, nil)
 		return err
 	})
 }
@@ -42,7 +68,7 @@ func GetLimits(ctx context.Context, db DB, name string) (Limits, error) {
 		if err := checkLimits(name, Limits{}); err != nil {
 			return Limits{}, err
 		}
-		return s.GetLimits(ctx, db, name)
+		return store.GetLimits[Limits](ctx, s, db, name)
 	})
 }
 
@@ -51,8 +77,8 @@ func GetLimits(ctx context.Context, db DB, name string) (Limits, error) {
 func UpdateLimits(ctx context.Context, db DB, name string, change func(*Limits)) error {
 	return command(ctx, db, "update limits", func(s store.Schema, db store.DB) error {
 		return update(change, func(l Limits) error { return checkLimits(name, l) },
-			func() (Limits, error) { return s.GetLimits(ctx, db, name) },
-			func(l Limits, old *Limits) (bool, error) { return s.SetLimits(ctx, db, name, l, old) })
+			func() (Limits, error) { return store.GetLimits[Limits](ctx, s, db, name) },
+			func(l Limits, old *Limits) (bool, error) { return store.SetLimits(ctx, s, db, name, l, old) })
 	})
 }
 
@@ -62,7 +88,7 @@ func SetGroupLimits(ctx context.Context, db DB, name, group string, limits Group
 		if err := checkGroupLimits(name, group, limits); err != nil {
 			return err
 		}
-		_, err := s.SetGroupLimits(ctx, db, name, group, limits, nil)
+		_, err := store.SetGroupLimits(ctx, s, db, name, group, limits, nil)
 		return err
 	})
 }
@@ -73,7 +99,7 @@ func GetGroupLimits(ctx context.Context, db DB, name string) (map[string]GroupLi
 		if err := checkLimits(name, Limits{}); err != nil {
 			return nil, err
 		}
-		return s.GetGroupLimits(ctx, db, name, "")
+		return store.GetGroupLimits[GroupLimits](ctx, s, db, name, "")
 	})
 }
 
@@ -82,11 +108,11 @@ func UpdateGroupLimits(ctx context.Context, db DB, name, group string, change fu
 	return command(ctx, db, "update group limits", func(s store.Schema, db store.DB) error {
 		return update(change, func(l GroupLimits) error { return checkGroupLimits(name, group, l) },
 			func() (GroupLimits, error) {
-				groups, err := s.GetGroupLimits(ctx, db, name, group)
+				groups, err := store.GetGroupLimits[GroupLimits](ctx, s, db, name, group)
 				return groups[group], err
 			},
 			func(l GroupLimits, old *GroupLimits) (bool, error) {
-				return s.SetGroupLimits(ctx, db, name, group, l, old)
+				return store.SetGroupLimits(ctx, s, db, name, group, l, old)
 			})
 	})
 }

@@ -130,7 +130,7 @@ func (fn batchFunc[T]) bind(attempts []attempt) typedBatch {
 	jobs := make([]*Job[T], len(attempts))
 	for i := range attempts {
 		a := &attempts[i]
-		jobs[i] = &Job[T]{Info: a.job.Info(), attempt: a}
+		jobs[i] = &Job[T]{Info: Info(a.job.Info()), attempt: a}
 		a.info = &jobs[i].Info
 	}
 	return &jobsOf[T]{jobs, fn}

@@ -54,7 +54,7 @@ func (w *Waiter) Wait(ctx context.Context, id int64) (*Info, error) {
 		if watch.job == nil {
 			return nil, ErrNotFound
 		}
-		return watch.job.Info(), nil
+		return (*Info)(watch.job.Info()), nil
 	})
 }
 

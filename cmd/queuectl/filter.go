@@ -47,7 +47,7 @@ func (a *app) addFilter(cmd *cobra.Command) *filterFlags {
 	return f
 }
 
-func (f *filterFlags) empty() bool { return model.MatchesAll(f.filter()) }
+func (f *filterFlags) empty() bool { return model.Filter(f.filter()).MatchesAll() }
 
 func (f *filterFlags) filter() queue.Filter {
 	return queue.Filter{

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 )
 
 // ParseDuration reads a duration such as "90s", "1h30m" or "7d", which cannot be negative.
@@ -26,12 +27,12 @@ func ParseDuration(text string) (time.Duration, error) {
 	return value, nil
 }
 
-// FormatDuration is exact, without the zeros of "1h0m0s".
+// FormatDuration spells a duration as [ParseDuration] reads it.
 func FormatDuration(d time.Duration) string {
 	if d == 0 {
 		return "0"
 	}
-	return strings.Replace(strings.Replace(d.String(), "m0s", "m", 1), "h0m", "h", 1)
+	return model.Duration(d)
 }
 
 // ParseRate reads a rate such as "10/s" or "500/15m", or "0" for none.

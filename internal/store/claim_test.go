@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/queue/queue"
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 	"github.com/queue/queue/internal/testdb"
@@ -20,16 +21,16 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 	const clutter = 100_000
 	for name, c := range map[string]struct {
 		group, clutter string // SQL for a wanted job's group, and for the clutter's (state, priority, run_at, grp)
-		limits         model.Limits
+		limits         queue.Limits
 	}{
-		"backlog":         {"null", `'waiting', 0, now(), null`, model.Limits{}},
-		"future jobs":     {"null", `'waiting', 4, now() + interval '1 day', null`, model.Limits{}},
-		"failed jobs":     {"null", `'failed', 0, now() - interval '1 day', null`, model.Limits{}},
-		"dead entries":    {"null", `'waiting', 0, now() - interval '1 day', null`, model.Limits{}},
-		"limited backlog": {"null", `'waiting', 0, now(), null`, model.Limits{Concurrency: 1000, Rate: model.Rate{Jobs: 1e6, Per: time.Second}}},
-		"a big group":     {"'g' || n", `'waiting', 0, now(), 'big'`, model.Limits{GroupConcurrency: 1, GroupRate: model.Rate{Jobs: 1e6, Per: time.Second}}},
-		"a long line":     {"'g' || n", `'waiting', 0, now(), 'big'`, model.Limits{Ordered: true}},
-		"future groups":   {"'g' || n", `'waiting', 0, now() + interval '1 day', 'f' || n`, model.Limits{Ordered: true}},
+		"backlog":         {"null", `'waiting', 0, now(), null`, queue.Limits{}},
+		"future jobs":     {"null", `'waiting', 4, now() + interval '1 day', null`, queue.Limits{}},
+		"failed jobs":     {"null", `'failed', 0, now() - interval '1 day', null`, queue.Limits{}},
+		"dead entries":    {"null", `'waiting', 0, now() - interval '1 day', null`, queue.Limits{}},
+		"limited backlog": {"null", `'waiting', 0, now(), null`, queue.Limits{Concurrency: 1000, Rate: queue.Rate{Jobs: 1e6, Per: time.Second}}},
+		"a big group":     {"'g' || n", `'waiting', 0, now(), 'big'`, queue.Limits{GroupConcurrency: 1, GroupRate: queue.Rate{Jobs: 1e6, Per: time.Second}}},
+		"a long line":     {"'g' || n", `'waiting', 0, now(), 'big'`, queue.Limits{Ordered: true}},
+		"future groups":   {"'g' || n", `'waiting', 0, now() + interval '1 day', 'f' || n`, queue.Limits{Ordered: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			// Not parallel: a burst of DDL in other databases would flush those plans.
@@ -63,7 +64,7 @@ func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
 			s, err := store.NewSchema("")
 			require.NoError(t, err)
 			require.NoError(t, s.Migrate(ctx, conn, store.Current))
-			_, err = s.SetLimits(ctx, conn, "q", c.limits, nil)
+			_, err = store.SetLimits(ctx, s, conn, "q", c.limits, nil)
 			require.NoError(t, err)
 			exec(`alter table queue.job set (autovacuum_enabled = off); alter table queue.waiting set (autovacuum_enabled = off);
 				alter table queue.failed set (autovacuum_enabled = off); analyze`)

@@ -32,19 +32,19 @@ type Diagnosis struct {
 
 // QueueStatus is what stands between a queue's due jobs and a worker.
 type QueueStatus struct {
-	Queue        string       `json:"queue"`
-	Ready        []ReadyKind  `json:"ready"`
-	Estimated    bool         `json:"estimated"`
-	UngroupedDue bool         `json:"ungrouped_due"` // a job that has no group is ready
-	Paused       bool         `json:"paused"`
-	Limits       model.Limits `json:"limits"`
-	Running      int64        `json:"running"`      // a call of a batch handler counts once
-	EndedLately  bool         `json:"ended_lately"` // an attempt has ended in about the last minute
-	Workers      int64        `json:"workers"`
-	Pools        int          `json:"pools"`
-	Pulled       bool         `json:"pulled"` // now or in the last hour
-	SQLWorkers   bool         `json:"sql_workers"`
-	Shortages    []Shortage   `json:"shortages"`
+	Queue        string      `json:"queue"`
+	Ready        []ReadyKind `json:"ready"`
+	Estimated    bool        `json:"estimated"`
+	UngroupedDue bool        `json:"ungrouped_due"` // a job that has no group is ready
+	Paused       bool        `json:"paused"`
+	Limits       LimitStatus `json:"limits"`
+	Running      int64       `json:"running"`      // a call of a batch handler counts once
+	EndedLately  bool        `json:"ended_lately"` // an attempt has ended in about the last minute
+	Workers      int64       `json:"workers"`
+	Pools        int         `json:"pools"`
+	Pulled       bool        `json:"pulled"` // now or in the last hour
+	SQLWorkers   bool        `json:"sql_workers"`
+	Shortages    []Shortage  `json:"shortages"`
 	RateStatus
 	Groups []GroupStatus `json:"groups"` // those that have due jobs, if the queue has limits
 	Held   []HeldGroup   `json:"held"`
@@ -62,6 +62,20 @@ type ReadyKind struct {
 	Linger    time.Duration `json:"linger"`
 }
 
+// LimitStatus is what a diagnosis needs of a queue's limits.
+type LimitStatus struct {
+	Concurrency int64 `json:"concurrency"`
+	Rate        Rate  `json:"rate"`
+	GroupRate   Rate  `json:"group_rate"`
+	Ordered     bool  `json:"ordered"`
+}
+
+// Rate is a limit of Jobs starts in a span of length Per.
+type Rate struct {
+	Jobs int           `json:"jobs"`
+	Per  time.Duration `json:"per"`
+}
+
 // RateStatus says whether a rate has been reached: at this instant, or a moment ago.
 type RateStatus struct {
 	RateReached       bool `json:"rate_reached"`
@@ -70,10 +84,10 @@ type RateStatus struct {
 
 // GroupStatus is a group's limits, and how much of them it uses.
 type GroupStatus struct {
-	Name        string     `json:"name"`
-	Running     int64      `json:"running"`
-	Concurrency int64      `json:"concurrency"`
-	Rate        model.Rate `json:"rate"`
+	Name        string `json:"name"`
+	Running     int64  `json:"running"`
+	Concurrency int64  `json:"concurrency"`
+	Rate        Rate   `json:"rate"`
 	RateStatus
 }
 

@@ -12,28 +12,18 @@ import (
 	"github.com/queue/queue/internal/model"
 )
 
-// filterJSON encodes a filter for the routine _filter_condition. A nil slice is left
-// out, and so sets no condition. An empty one is kept, and matches nothing.
+// filterJSON encodes a filter for the routine _filter_condition.
 func filterJSON(f model.Filter) string {
 	return toJSON(struct {
-		States         []model.State `json:"states,omitzero"`
-		Kinds          []string      `json:"kinds,omitzero"`
-		Queues         []string      `json:"queues,omitzero"`
-		Groups         []string      `json:"groups,omitzero"`
-		Errors         []string      `json:"errors,omitzero"`
-		Tag            string        `json:"tag,omitzero"`
-		Schedule       string        `json:"schedule,omitzero"`
-		DependenciesOf int64         `json:"dependencies_of,omitzero"`
-		DependantsOf   int64         `json:"dependants_of,omitzero"`
-		Searches       []textSearch  `json:"searches,omitzero"`
-		CreatedAfter   string        `json:"created_after,omitzero"`
-		CreatedBefore  string        `json:"created_before,omitzero"`
-		FinishedAfter  string        `json:"finished_after,omitzero"`
-		FinishedBefore string        `json:"finished_before,omitzero"`
-		UnchangedSince string        `json:"unchanged_since,omitzero"`
+		model.Filter
+		Searches       []textSearch `json:"searches,omitzero"`
+		CreatedAfter   string       `json:"created_after,omitzero"`
+		CreatedBefore  string       `json:"created_before,omitzero"`
+		FinishedAfter  string       `json:"finished_after,omitzero"`
+		FinishedBefore string       `json:"finished_before,omitzero"`
+		UnchangedSince string       `json:"unchanged_since,omitzero"`
 	}{
-		f.States, f.Kinds, f.Queues, f.Groups, f.Errors, f.Tag, f.Schedule, f.DependenciesOf, f.DependantsOf,
-		textSearches(f),
+		f, textSearches(f),
 		timeText(f.CreatedAfter), timeText(f.CreatedBefore), timeText(f.FinishedAfter), timeText(f.FinishedBefore), timeText(f.UnchangedSince),
 	})
 }

@@ -45,13 +45,9 @@ func rawJSON(text *string) json.RawMessage {
 }
 
 // Get returns a job, or nil if there is none.
-func (s Schema) Get(ctx context.Context, db DB, id int64) (*model.Info, error) {
-	job, err := document[*Job](ctx, s, db,
+func (s Schema) Get(ctx context.Context, db DB, id int64) (*Job, error) {
+	return document[*Job](ctx, s, db,
 		`select coalesce((select @._job_json(j) from @._find_jobs(array[$1::bigint]) j)::text, 'null') where @._require_utf8()`, id)
-	if job == nil {
-		return nil, err
-	}
-	return job.Info(), err
 }
 
 // Ended returns those of the jobs that have finished, as many as fit one reply,
@@ -65,36 +61,22 @@ func (s Schema) Count(ctx context.Context, db DB, f model.Filter) (int64, error)
 	return value[int64](ctx, s, db, `select @._count_matches($1::text::jsonb) where @._require_utf8()`, filterJSON(f))
 }
 
-// Listing is one page of jobs. The next page's are those with ids below Next, unless that is 0.
-type Listing struct {
-	Jobs    []*model.Info
-	Next    int64
-	Reached time.Time // when the job Next was inserted
+// JobPage is the reply of the routine _job_page. The next page's jobs are those with ids below Next, unless that is 0.
+type JobPage struct {
+	Jobs    []*Job    `json:"jobs"`
+	Next    int64     `json:"next"`
+	Reached time.Time `json:"reached"` // when the job Next was inserted
 }
 
 // List returns up to limit matching jobs with ids below before, newest first. A page also
 // ends once it holds 32 MiB or has searched its share of jobs.
-func (s Schema) List(ctx context.Context, db DB, f model.Filter, before int64, limit int) (Listing, error) {
-	return s.page(ctx, db, `select @._list_jobs($1::text::jsonb, $2, $3)::text where @._require_utf8()`, filterJSON(f), before, limit)
+func (s Schema) List(ctx context.Context, db DB, f model.Filter, before int64, limit int) (JobPage, error) {
+	return document[JobPage](ctx, s, db, `select @._list_jobs($1::text::jsonb, $2, $3)::text where @._require_utf8()`, filterJSON(f), before, limit)
 }
 
 // GetIDs returns as many of the jobs as fit one reply, newest first.
-func (s Schema) GetIDs(ctx context.Context, db DB, ids []int64) (Listing, error) {
-	return s.page(ctx, db, `select @._job_page($1::bigint[], $2, null)::text where @._require_utf8()`, ids, len(ids))
-}
-
-// page runs a statement that yields the result of the routine _job_page.
-func (s Schema) page(ctx context.Context, db DB, statement string, args ...any) (Listing, error) {
-	page, err := document[struct {
-		Jobs    []Job     `json:"jobs"`
-		Next    int64     `json:"next"`
-		Reached time.Time `json:"reached"`
-	}](ctx, s, db, statement, args...)
-	jobs := make([]*model.Info, len(page.Jobs))
-	for i := range page.Jobs {
-		jobs[i] = page.Jobs[i].Info()
-	}
-	return Listing{jobs, page.Next, page.Reached}, err
+func (s Schema) GetIDs(ctx context.Context, db DB, ids []int64) (JobPage, error) {
+	return document[JobPage](ctx, s, db, `select @._job_page($1::bigint[], $2, null)::text where @._require_utf8()`, ids, len(ids))
 }
 
 // Step is a step as the routine _list_steps spells it.

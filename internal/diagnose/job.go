@@ -1,4 +1,4 @@
-package queue
+package diagnose
 
 import (
 	"context"
@@ -9,23 +9,16 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
-// Explain says why a ready, scheduled, retrying or blocked job is not running: at least
-// one finding, the urgent ones first. For a job in another state it returns none.
-func Explain(ctx context.Context, db DB, id int64) ([]Finding, error) {
-	return query(ctx, db, fmt.Sprintf("explain job %d", id), func(s store.Schema, db store.DB) ([]Finding, error) {
-		job, err := get(ctx, s, db, id)
-		if err != nil || job.State == StateRunning || job.State.Finished() {
-			return []Finding{}, err
-		}
-		status, err := s.JobStatus(ctx, db, job)
-		if err != nil {
-			return nil, err
-		}
-		return urgentFirst(explain(job, status)), nil
-	})
+// Job says why a job that is neither running nor finished does not run.
+func Job(ctx context.Context, s store.Schema, db store.DB, job *model.Info) ([]Finding, error) {
+	status, err := s.JobStatus(ctx, db, job)
+	if err != nil {
+		return nil, err
+	}
+	return explain(job, status), nil
 }
 
-func explain(job *Info, status store.JobStatus) (found []Finding) {
+func explain(job *model.Info, status store.JobStatus) (found []Finding) {
 	q, now := status.QueueStatus, status.Now
 	add := func(code, problem, advice string) {
 		found = append(found, Finding{Code: code, Problem: problem, Advice: advice, Queue: job.Queue})
@@ -35,13 +28,13 @@ func explain(job *Info, status store.JobStatus) (found []Finding) {
 		add("expired", "It has expired, so it will not start and the next pool to look will cancel it.", "Retry it to run it all the same.")
 	case !job.ExpiresAt.IsZero() && !job.ExpiresAt.After(job.RunAt):
 		add("expired", "It will expire before it is next due, and then be cancelled.", "Retry it to run it now.")
-	case job.State == StateRetrying:
+	case job.State == model.StateRetrying:
 		add("not_due", fmt.Sprintf("Attempt %d failed, and the next is due in %v.", job.Attempt, left), "Wait, or retry it to run it now.")
-	case job.State == StateScheduled:
+	case job.State == model.StateScheduled:
 		add("not_due", fmt.Sprintf("It is not due for another %v.", left), "Wait, or retry it to run it now.")
 	}
 
-	if job.State == StateBlocked {
+	if job.State == model.StateBlocked {
 		found = append(found, explainBlocked(job, status)...)
 	}
 	if status.KeyHolder != 0 {
@@ -52,7 +45,7 @@ func explain(job *Info, status store.JobStatus) (found []Finding) {
 		})
 	}
 
-	if job.State != StateReady || status.KeyHolder != 0 {
+	if job.State != model.StateReady || status.KeyHolder != 0 {
 		q.Running, q.RateStatus, q.Groups, q.Shortages = 0, store.RateStatus{}, nil, nil // these will have changed by the time it can start
 	}
 	found = slices.Concat(found, unworked(q), restrained(q), shortOfConnections(q))
@@ -81,7 +74,7 @@ func explain(job *Info, status store.JobStatus) (found []Finding) {
 }
 
 // explainBlocked says what a blocked job waits for, and why that will not come, if it will not.
-func explainBlocked(job *Info, status store.JobStatus) (found []Finding) {
+func explainBlocked(job *model.Info, status store.JobStatus) (found []Finding) {
 	f := Finding{Queue: job.Queue}
 	left := spellWait(status.WakeAt.Sub(status.Now))
 	switch status.Awaits {

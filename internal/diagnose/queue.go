@@ -1,4 +1,4 @@
-package queue
+package diagnose
 
 import (
 	"fmt"
@@ -58,7 +58,7 @@ func backlogOf(q store.QueueStatus) (b backlog) {
 
 // capacity is how many jobs of a queue its pools can run at once.
 func capacity(q store.QueueStatus) int64 {
-	if limit := int64(q.Limits.Concurrency); limit > 0 {
+	if limit := q.Limits.Concurrency; limit > 0 {
 		return min(limit, q.Workers)
 	}
 	return q.Workers
@@ -82,7 +82,7 @@ func atTightestLimit(q store.QueueStatus) store.QueueStatus {
 			groupSlots, allGroupsLimited = groupSlots+g.Concurrency, allGroupsLimited && g.Concurrency > 0
 		}
 	}
-	limit := int64(q.Limits.Concurrency)
+	limit := q.Limits.Concurrency
 	switch {
 	case q.RateReachedLately:
 		q.RateReached, q.Running = true, 0 // or a looser limit would come and go beside it
@@ -138,33 +138,6 @@ func unworked(q store.QueueStatus) (found []Finding) {
 	}}
 }
 
-// andReady ends a sentence with how many of a queue's jobs are ready. A count of 0 is left unsaid.
-func andReady(q store.QueueStatus, n int64) string {
-	switch {
-	case n == 0:
-		return ""
-	case n > 1 && q.Estimated:
-		return fmt.Sprintf(", and about %s ready", jobsAre(roughly(n)))
-	}
-	return fmt.Sprintf(", and %s ready", jobsAre(n))
-}
-
-func jobsAre(n int64) string {
-	if n == 1 {
-		return "1 job is"
-	}
-	return model.Number(n) + " jobs are"
-}
-
-// roughly keeps two significant digits of an estimate.
-func roughly(n int64) int64 {
-	unit := int64(1)
-	for n/unit >= 100 {
-		unit *= 10
-	}
-	return (n + unit/2) / unit * unit
-}
-
 // restrained finds a pause, and limits that have been reached.
 func restrained(q store.QueueStatus) (found []Finding) {
 	if q.Paused {
@@ -180,11 +153,11 @@ func restrained(q store.QueueStatus) (found []Finding) {
 		})
 	}
 	l := q.Limits
-	if l.Concurrency > 0 && q.Running >= int64(l.Concurrency) {
+	if l.Concurrency > 0 && q.Running >= l.Concurrency {
 		reached("", "Queue %q has reached its limit of %d running at once.", q.Queue, l.Concurrency)
 	}
 	if q.RateReached {
-		reached("", "Queue %q has reached its rate of %d per %v.", q.Queue, l.Rate.Jobs, spellDuration(l.Rate.Per))
+		reached("", "Queue %q has reached its rate of %d per %v.", q.Queue, l.Rate.Jobs, model.Duration(l.Rate.Per))
 	}
 
 	// Groups that have reached the same limit share a finding.
@@ -201,7 +174,7 @@ func restrained(q store.QueueStatus) (found []Finding) {
 			add(g.Name, fmt.Sprintf("limit of %d running at once", g.Concurrency))
 		}
 		if g.RateReached {
-			add(g.Name, fmt.Sprintf("rate of %d per %v", g.Rate.Jobs, spellDuration(g.Rate.Per)))
+			add(g.Name, fmt.Sprintf("rate of %d per %v", g.Rate.Jobs, model.Duration(g.Rate.Per)))
 		}
 	}
 	for _, limit := range limits {
@@ -211,13 +184,6 @@ func restrained(q store.QueueStatus) (found []Finding) {
 		}
 	}
 	return found
-}
-
-func groupsHave(names []string) string {
-	if len(names) == 1 {
-		return fmt.Sprintf("group %q has", names[0])
-	}
-	return fmt.Sprintf("group %q and %d more have", names[0], len(names)-1)
 }
 
 // shortOfConnections finds ready jobs that a pool leaves waiting because their handlers
