@@ -10,15 +10,16 @@ import (
 )
 
 func init() {
+	const jobs = usual / 2
 	register(scenario{
 		name: "batch-tx", order: 21,
 		method: "As `tx`, with 100,000 jobs. We use `RegisterBatchTx` with the default batch size of 100 and 4 workers, " +
-			"and one `INSERT` for each batch. River, whose open-source edition has no batch handler, works as in `tx`.",
-		variants: append([]variant{{us, batchWriter{}, backlog(usual / 2), writingRows(usual/2, workers(4), patience)}}, riversWritingRows(usual/2)...),
-		rows: []row{{
-			title:   "The same, with our handler taking batches",
-			variant: us, metric: rate, baselines: writingRivers, target: atLeast(10),
-		}},
+			"and one `INSERT` for each batch. River completes one job in each transaction, with 100 workers.",
+		variants: []variant{
+			{us, batchWriter{}, backlog(jobs), writingRows(jobs, workers(4), patience)},
+			{riverTuned, writingRiver, backlog(jobs), writingRows(jobs, workers(100), riverLimit)},
+		},
+		rows: []row{againstRiver("Write a row in each job's transaction, in batches", rate, atLeast(10))},
 	})
 }
 

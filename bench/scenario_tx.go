@@ -6,30 +6,27 @@ import (
 	"time"
 )
 
-const riverGeneric = "River, generic plans"
-
-var writingRivers = []string{riverTuned, riverGeneric}
+// writingRiver is River at its best in a transaction.
+var writingRiver = peer{task: writeRow, fetchCooldown: tunedRiver.fetchCooldown, genericPlan: true}
 
 func init() {
-	const jobs = 20_000
+	const jobs, replanning = 20_000, "River without the setting"
+	river := writingRows(jobs, workers(20), riverLimit)
 	register(scenario{
 		name: "tx", order: 20,
 		method: "As `workoff-20`, with 20,000 jobs. Each writes one row in the transaction that completes it: we use `RegisterTx`, " +
-			"and River `JobCompleteTx`. Both may open 50 connections.",
-		variants: append([]variant{{us, ours{writeRow}, backlog(jobs), writingRows(jobs, workers(20), patience)}}, riversWritingRows(jobs)...),
+			"and River `JobCompleteTx`. Both may open 50 connections. River's transaction sets `plan_cache_mode` to `force_generic_plan` " +
+			"along with its BEGIN, or PostgreSQL would plan the completion afresh for each job. It is also measured without that setting.",
+		variants: []variant{
+			{us, ours{writeRow}, backlog(jobs), writingRows(jobs, workers(20), patience)},
+			{riverTuned, writingRiver, backlog(jobs), river},
+			{replanning, tunedRiver.doing(writeRow), backlog(jobs), river},
+		},
 		rows: []row{{
 			title:   "Write a row in each job's transaction, 20 workers",
-			variant: us, metric: rate, baselines: writingRivers, target: atLeast(2.5),
+			variant: us, metric: rate, baselines: []string{riverTuned, replanning}, target: atLeast(2.5),
 		}},
 	})
-}
-
-func riversWritingRows(n int) []variant {
-	m := writingRows(n, workers(20), riverLimit)
-	return []variant{
-		{riverTuned, tunedRiver.doing(writeRow), backlog(n), m},
-		{riverGeneric, tunedRiver.doing(writeRow), backlog(n), withSetting("plan_cache_mode", "force_generic_plan", m)},
-	}
 }
 
 // writingRows is workOffWithin for handlers that write to the table sent. Unless
@@ -48,13 +45,5 @@ func writingRows(n int, c poolSpec, limit time.Duration) measurement {
 			err = fmt.Errorf("%d jobs wrote %d rows", t.count(n), rows)
 		}
 		return got, err
-	}
-}
-
-// withSetting gives the contender's connections a PostgreSQL setting.
-func withSetting(name, value string, m measurement) measurement {
-	return func(ctx context.Context, t *trial) (sample, error) {
-		t.session[name] = value
-		return m(ctx, t)
 	}
 }

@@ -17,6 +17,7 @@ import (
 type peer struct {
 	task          task
 	fetchCooldown time.Duration
+	genericPlan   bool // the transaction of writeRow begins with beginGeneric
 	alwaysCopy    bool // insertTx uses InsertManyFastTx
 }
 
@@ -24,6 +25,12 @@ var (
 	tunedRiver   = peer{fetchCooldown: river.FetchCooldownMin}
 	defaultRiver = peer{}
 )
+
+// PostgreSQL plans the statement of JobCompleteTx afresh for every job, which
+// takes longer than running it. A generic plan spares River that. The setting
+// must stay within the transaction: the generic plan of River's fetch reads the
+// whole table.
+const beginGeneric = "begin; set local plan_cache_mode = force_generic_plan"
 
 // doing returns p with a handler that does task.
 func (p peer) doing(task task) peer {
@@ -52,7 +59,7 @@ func (p peer) migrate(ctx context.Context, db *pgxpool.Pool) error {
 func (p peer) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(context.Context) error, error) {
 	cfg := p.config()
 	cfg.Workers, cfg.Queues = river.NewWorkers(), map[string]river.QueueConfig{}
-	river.AddWorker(cfg.Workers, &riverWorker{task: p.task, db: db, handle: handle})
+	river.AddWorker(cfg.Workers, &riverWorker{peer: p, db: db, handle: handle})
 	for name, n := range c.Queues {
 		cfg.Queues[name] = river.QueueConfig{MaxWorkers: n}
 	}
@@ -73,7 +80,7 @@ func (p peer) worker(db *pgxpool.Pool, c poolSpec, handle func(noop)) (func(cont
 
 type riverWorker struct {
 	river.WorkerDefaults[noop]
-	task   task
+	peer
 	db     *pgxpool.Pool
 	handle func(noop)
 }
@@ -82,7 +89,11 @@ func (w *riverWorker) Work(ctx context.Context, job *river.Job[noop]) error {
 	w.handle(job.Args)
 	switch w.task {
 	case writeRow:
-		return pgx.BeginFunc(ctx, w.db, func(tx pgx.Tx) error {
+		var opts pgx.TxOptions
+		if w.genericPlan {
+			opts.BeginQuery = beginGeneric
+		}
+		return pgx.BeginTxFunc(ctx, w.db, opts, func(tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, insertSent, job.ID, job.Args.Email); err != nil {
 				return err
 			}
