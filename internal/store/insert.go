@@ -16,16 +16,47 @@ import (
 const chunkBytes = 64 << 20
 
 // Insert inserts one job, in one statement.
-func (s Schema) Insert(ctx context.Context, db DB, job model.NewJob, origin model.Origin) (model.Inserted, error) {
-	if job.KeyMode != "" || job.Any() {
+func (s Schema) Insert(ctx context.Context, db DB, job model.NewJob, origin model.Origin) (in model.Inserted, err error) {
+	if job.Any() {
 		inserted, err := s.InsertMany(ctx, db, []model.NewJob{job}, origin)
 		return inserted[0], err
 	}
-	id, err := value[int64](ctx, s, db,
-		`select @._insert_job($1, $2, $3, $4, $5, $6, $7, $8, $9, nullif($10, '')::jsonb) where @._require_utf8()`,
-		string(job.Payload), job.Kind, job.Queue, job.Group, job.Priority, job.MaxAttempts, nullTime(job.RunAt), job.Delay, job.Expires,
-		origin.Metadata)
-	return model.Inserted{ID: id}, err
+	// Each parameter costs the server time, so those that a job does not use are left out.
+	const (
+		basic = `$1, $2, $3, $4::smallint, $5::integer, $6::jsonb`
+		timed = basic + `, $7, $8, $9, $10`
+		keyed = timed + `, $11, $12, $13, $14`
+	)
+	args := []any{
+		string(job.Payload), job.Kind, job.Queue, job.Priority, job.MaxAttempts, orNull(origin.Metadata),
+		orNull(job.Group), nullTime(job.RunAt), orNull(job.Delay), orNull(job.Expires),
+	}
+	switch {
+	case job.KeyMode != "":
+		args = append(args, job.Key, string(job.KeyMode), keyPeriod(job.Spec), origin.Inserters)
+		row := db.QueryRow(s.mark(ctx), s.sql(`select id, duplicate from @._insert_keyed_job(`+keyed+`) where `+isUTF8), args...)
+		err = s.explain(row.Scan(&in.ID, &in.Duplicate))
+	case job.Group != "" || !job.RunAt.IsZero() || job.Delay != 0 || job.Expires != 0:
+		in.ID, err = value[int64](ctx, s, db, `select @._insert_job(`+timed+`) where `+isUTF8, args...)
+	default:
+		in.ID, err = value[int64](ctx, s, db, `select @._insert_job(`+basic+`) where `+isUTF8, args[:6]...)
+	}
+	return in, err
+}
+
+// keyPeriod is how long a window lasts, or the MaxWait of a debounced job. A job has at most one of them.
+func keyPeriod(spec *model.Spec) int64 { return spec.Period + spec.MaxWait }
+
+// isUTF8 is _require_utf8, but spares the usual connection the call.
+const isUTF8 = `pg_client_encoding() = 'UTF8' or @._require_utf8()`
+
+// orNull makes an argument that is NULL in place of the zero value.
+func orNull[T comparable](v T) any {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return v
 }
 
 // pendingJob is a job of a batch, on its way to the database.
@@ -117,7 +148,7 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 	reply, err := document[insertReply](ctx, s, db, selectInsertReply+`
 		@._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9,
 			array[nullif($10, '')::jsonb], $11, $12, $13, $14, $15, nullif($16, '')::jsonb)
-		where @._require_utf8()`,
+		where `+isUTF8,
 		payloadLines(jobs),
 		column(jobs, func(j *pendingJob) string { return j.Kind }),
 		column(jobs, func(j *pendingJob) string { return j.Queue }),
@@ -129,7 +160,7 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 		column(jobs, func(j *pendingJob) int64 { return j.Expires }),
 		origin.Metadata, keys,
 		column(jobs, func(j *pendingJob) string { return string(j.KeyMode) }),
-		column(jobs, func(j *pendingJob) int64 { return j.Period + j.MaxWait }), // a job has at most one of them
+		column(jobs, func(j *pendingJob) int64 { return keyPeriod(j.Spec) }),
 		origin.Inserters, ids, extrasJSON(jobs))
 	for i := range reply.IDs {
 		*jobs[i].result = reply.inserted(i)

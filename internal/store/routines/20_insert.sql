@@ -1,4 +1,5 @@
--- The way in. Go, SQL, schedules, alerts and topics all insert through _insert_jobs.
+-- The way in. Go, SQL, schedules, alerts and topics all insert through _insert_jobs. The one
+-- shortcut is _insert_job, which writes the rows of a single job that needs no decision.
 
 -- Job i's element of an array that has either one element for each job, or one for all.
 create or replace function @._nth(p_values anyarray, i integer) returns anyelement
@@ -30,6 +31,7 @@ create or replace function @._insert_jobs(
 declare
     v_now        timestamptz := clock_timestamp();
     v_count      integer := greatest(cardinality(p_payloads), cardinality(p_kinds));
+    v_variants   integer; -- how many sets of options there are: 1 or v_count
     v_run_at     timestamptz[];
     v_expires_at timestamptz[];
     v_keys       record;
@@ -51,7 +53,7 @@ begin
     end if;
     ids := p_ids;
     if ids is null then
-        ids := array(select @._next_job_id() from generate_series(1, v_count));
+        ids := array(select @._next_job_id() from (select generate_series(1, v_count)) job);
     end if;
     for i in 1 .. greatest(cardinality(p_run_at), cardinality(p_delays), cardinality(p_lifetimes)) loop
         v_run_at[i] := coalesce(nullif(@._nth(p_run_at, i), '0001-01-01Z'), v_now + @._micros(@._nth(p_delays, i)));
@@ -88,23 +90,31 @@ begin
         from generate_series(1, v_count) i where v_waits[i] and duplicate_of[i] is null;
     end if;
 
-    with new as not materialized (
-        select i, ids[i] as id, @._nth(p_queues, i) as queue, @._nth(p_kinds, i) as kind, nullif(@._nth(p_groups, i), '') as grp,
-               @._nth(p_priorities, i) as priority, @._nth(v_run_at, i) as run_at, @._nth(v_expires_at, i) as expires_at,
-               @._nth(p_metadata, i) as metadata, coalesce(@._nth(p_key_modes, i), '') as key_mode
-        from generate_series(1, v_count) i where duplicate_of[i] is null
+    v_variants := greatest(cardinality(p_kinds), cardinality(p_queues), cardinality(p_groups), cardinality(p_priorities),
+        cardinality(p_max_attempts), cardinality(v_run_at), cardinality(p_metadata), cardinality(p_key_modes));
+    -- If the jobs share all of their options, as most batches do, those are worked out once. A set
+    -- function in a select list yields its rows directly, where one in FROM would store them first.
+    with options as materialized (
+        select i as first_job, case when v_variants = 1 then v_count else i end as last_job,
+               @._nth(p_queues, i) as queue, @._nth(p_kinds, i) as kind, nullif(@._nth(p_groups, i), '') as grp,
+               @._nth(p_priorities, i)::smallint as priority, @._nth(p_max_attempts, i)::integer as max_attempts,
+               @._nth(v_run_at, i) as run_at, @._nth(v_expires_at, i) as expires_at, @._nth(p_metadata, i) as metadata,
+               coalesce(@._nth(p_key_modes, i) in ('unique', 'debounce'), false) as has_key,
+               coalesce(@._nth(p_key_modes, i) = 'debounce', false) as debounced
+        from (select generate_series(1, v_variants) as i) variant
+    ), new as not materialized (
+        select * from options, lateral (select generate_series(first_job, last_job) as i) job where duplicate_of[i] is null
     ), stored as (
         insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata,
                            schedule, tick, debounced, unique_key)
-        select id, v_now, expires_at, @._nth(p_max_attempts, i), priority, queue, kind, grp, @._nth(p_payloads, i), metadata,
-               p_schedule, p_ticks[i], key_mode = 'debounce',
-               case when key_mode in ('unique', 'debounce') then decode(@._nth(p_keys, i), 'base64') end
+        select ids[i], v_now, expires_at, max_attempts, priority, queue, kind, grp, coalesce(p_payloads[i], p_payloads[1]), metadata,
+               p_schedule, p_ticks[i], debounced, case when has_key then decode(@._nth(p_keys, i), 'base64') end
         from new
     )
     insert into @.waiting (id, run_at, changed_at, expires_at, parked_until, bytes, priority, has_key, max_batch, queue, kind, grp)
-    select id, run_at, case when p_extras is not null then v_now end, expires_at, @._parked_until(grp, run_at),
-           octet_length(@._nth(p_payloads, i)) + coalesce(pg_column_size(metadata), 0),
-           priority, key_mode in ('unique', 'debounce'), case when @._nth(p_max_attempts, i) = 1 then 1 end, queue, kind, grp
+    select ids[i], run_at, case when p_extras is not null then v_now end, expires_at, @._parked_until(grp, run_at),
+           octet_length(coalesce(p_payloads[i], p_payloads[1])) + coalesce(pg_column_size(metadata), 0),
+           priority, has_key, case when max_attempts = 1 then 1 end, queue, kind, grp
     from new where v_waits[i] is not true;
 
     if p_keys is not null then
@@ -125,34 +135,76 @@ begin
 end
 $$;
 
--- _insert_jobs for one job that has no key. That is by far the commonest insert, and
--- without arrays to unpack it costs the caller's transaction noticeably less.
+-- _insert_jobs for one job that has no extras, which is by far the commonest insert. Here "none"
+-- is null. The last three arguments are for _insert_keyed_job.
+--
+-- PostgreSQL prepares an expression anew in each transaction that reaches it, and that costs more
+-- than evaluating it. So the arguments have the types of their columns, and whatever only some jobs
+-- need stays behind an IF.
 create or replace function @._insert_job(
-    p_payload text, p_kind text, p_queue text, p_group text, p_priority bigint, p_max_attempts bigint,
-    p_run_at timestamptz, p_delay bigint, p_lifetime bigint, p_metadata jsonb
+    p_payload text, p_kind text, p_queue text, p_priority smallint, p_max_attempts integer, p_metadata jsonb,
+    p_group text default null, p_run_at timestamptz default null, p_delay bigint default null, p_lifetime bigint default null,
+    p_id bigint default null, p_key bytea default null, p_debounced boolean default false
 ) returns bigint
 language plpgsql as $$
 declare
-    v_id         bigint;
-    v_now        timestamptz := clock_timestamp();
-    v_run_at     timestamptz := coalesce(p_run_at, v_now + @._micros(p_delay));
-    v_expires_at timestamptz := v_now + @._micros(nullif(p_lifetime, 0));
-    v_group      text := nullif(p_group, '');
-    v_woken      boolean;
+    v_id           bigint;
+    v_now          timestamptz := clock_timestamp();
+    v_run_at       timestamptz := v_now;
+    v_expires_at   timestamptz;
+    v_parked_until timestamptz;
+    v_woken        boolean;
 begin
     if not @._has_table_rights() then
-        return (@._insert_jobs(array[p_payload], array[p_kind], array[p_queue], array[p_group], array[p_priority],
-            array[p_max_attempts], array[p_run_at], array[p_delay], array[p_lifetime], array[p_metadata])).ids[1];
+        return (@._insert_jobs(array[p_payload], array[p_kind], array[p_queue], array[p_group], array[p_priority], array[p_max_attempts],
+            array[p_run_at], array[coalesce(p_delay, 0)], array[p_lifetime], array[p_metadata])).ids[1];
     end if;
-    v_id := @._next_job_id();
+    if p_run_at is not null or p_delay is not null or p_lifetime is not null then
+        v_run_at := coalesce(p_run_at, v_now + @._micros(p_delay), v_now);
+        v_expires_at := v_now + @._micros(p_lifetime);
+        v_parked_until := @._parked_until(p_group, v_run_at);
+    end if;
+    v_id := coalesce(p_id, @._next_job_id());
     v_woken := @._wake(p_queue);
-    insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata)
-    values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, v_group, p_payload, p_metadata);
+    with stored as (
+        insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata, debounced, unique_key)
+        values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, p_group, p_payload, p_metadata, p_debounced, p_key)
+    )
     insert into @.waiting (id, run_at, expires_at, parked_until, bytes, priority, has_key, max_batch, queue, kind, grp)
-    values (v_id, v_run_at, v_expires_at, @._parked_until(v_group, v_run_at),
-            octet_length(p_payload) + coalesce(pg_column_size(p_metadata), 0), p_priority, false,
-            case when p_max_attempts = 1 then 1 end, p_queue, p_kind, v_group);
+    values (v_id, v_run_at, v_expires_at, v_parked_until, octet_length(p_payload) + coalesce(pg_column_size(p_metadata), 0),
+            p_priority, p_key is not null, case when p_max_attempts = 1 then 1::smallint end, p_queue, p_kind, p_group);
     return v_id;
+end
+$$;
+
+-- Inserts one job that has a key and no extras. It takes the shortcut if the key is free, and
+-- otherwise leaves it to _insert_jobs to decide what becomes of the job.
+create or replace function @._insert_keyed_job(
+    p_payload text, p_kind text, p_queue text, p_priority smallint, p_max_attempts integer, p_metadata jsonb,
+    p_group text, p_run_at timestamptz, p_delay bigint, p_lifetime bigint,
+    p_key text, p_key_mode text, p_key_period bigint, p_inserters bigint[], out id bigint, out duplicate boolean
+) language plpgsql @pinned_plans as $$
+declare
+    v_key bytea := decode(p_key, 'base64');
+begin
+    if @._has_table_rights() then
+        -- The insert alone would wait for a transaction that is ending the key's holder. So, as in
+        -- _take_keys, the key is first looked up, unless the snapshot may be too old for that.
+        insert into @.job_key (key, job_id, until)
+        select v_key, @._next_job_id(), case when p_key_mode = 'window' then clock_timestamp() + @._micros(p_key_period) end
+        where current_setting('transaction_isolation') <> 'read committed' or not exists (select from @.job_key where key = v_key)
+        on conflict do nothing returning job_id into id;
+    end if;
+    if id is not null then
+        id := @._insert_job(p_payload, p_kind, p_queue, p_priority, p_max_attempts, p_metadata, p_group, p_run_at, p_delay, p_lifetime,
+            id, case when p_key_mode <> 'window' then v_key end, p_key_mode = 'debounce');
+        duplicate := false;
+        return;
+    end if;
+    select coalesce(duplicate_of[1], ids[1]), duplicate_of[1] is not null into id, duplicate
+    from @._insert_jobs(array[p_payload], array[p_kind], array[p_queue], array[p_group], array[p_priority], array[p_max_attempts],
+        array[p_run_at], array[coalesce(p_delay, 0)], array[p_lifetime], array[p_metadata],
+        array[p_key], array[p_key_mode], array[p_key_period], p_inserters);
 end
 $$;
 

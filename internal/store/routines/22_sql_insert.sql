@@ -119,8 +119,8 @@ declare
     v_inserted record;
 begin
     if num_nonnulls(unique_key, tags, after, after_end, before) = 0 then
-        return @._insert_job(payload, kind, queue, group_name, priority, max_attempts, (v_spec->>'run_at')::timestamptz, 0,
-            (v_spec->'expires')::bigint, metadata);
+        return @._insert_job(payload, kind, queue, priority::smallint, max_attempts, metadata, nullif(group_name, ''),
+            (v_spec->>'run_at')::timestamptz, null, (v_spec->'expires')::bigint);
     end if;
     v_inserted := @._insert_specs(array[v_spec], array[payload], array[metadata]);
     perform @._raise_problem('insert', v_inserted.problem);
