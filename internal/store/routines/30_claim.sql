@@ -65,13 +65,50 @@ language sql as $$
         (array_positions(p_needs_connection, true))[p_connections + 1] - 1)
 $$;
 
+-- What the side tables hold about the jobs of these rows of waiting: a JSON object, by id.
+create or replace function @._job_details(p_rows tid[]) returns jsonb
+language plpgsql set enable_nestloop = on set enable_hashjoin = off as $$
+begin
+    return (
+        select jsonb_object_agg(w.id, json_build_object('snoozes', d.snoozes, 'errors', d.errors, 'progress', d.progress, 'max_batch', d.max_batch,
+            'tags', (select json_agg(tag) from (select tag from @.job_tag where job_id = w.id order by job_id, tag) t),
+            'has_steps', exists (select from @.step where job_id = w.id offset 0),
+            'dependencies', (select json_build_object('total', total, 'completed', completed, 'failed', failed, 'cancelled', cancelled)
+                             from @._dependency_count(w.id)))::text)
+        from @.waiting w
+        left join lateral (select snoozes, errors, progress, max_batch from @.job_detail where id = w.id limit 1) d on true
+        where w.ctid = any(p_rows) and w.changed_at is not null);
+end
+$$;
+
+-- What few jobs have travels as JSON, so that the others pay for one null. This adds what the table job holds.
+create or replace function @._job_extra(p_details text, p_expires_at timestamptz, p_schedule text, p_tick timestamptz) returns text
+language plpgsql stable as $$
+begin
+    if p_expires_at is null and p_schedule is null then
+        return p_details;
+    end if;
+    return coalesce(p_details, '{}')::jsonb
+        || jsonb_build_object('expires_at', @._utc(p_expires_at), 'schedule', p_schedule, 'tick', @._utc(p_tick));
+end
+$$;
+
 -- Starts an attempt on rows of waiting that the caller has locked, and returns their
 -- jobs. It is a statement of its own so that its snapshot sees the row versions that
--- were locked. It finds them by ctid, which saves an index lookup for each.
-create or replace function @._start_jobs(p_claimer @._claimer, p_rows tid[], p_seq bigint, p_now timestamptz)
+-- were locked. It finds them by ctid, which saves an index lookup for each. A caller
+-- that knows that none of the rows has a changed_at can say so, which saves a query.
+--
+-- One index scan for all the ids costs less than a lookup for each, so this is the one
+-- routine that asks for a hash join. Both of its sides hold only the claim's own jobs.
+create or replace function @._start_jobs(p_claimer @._claimer, p_rows tid[], p_seq bigint, p_now timestamptz, p_any_changed boolean default true)
 returns setof @._claimed
-language plpgsql as $$
+language plpgsql set enable_nestloop = off set enable_hashjoin = on as $$
+declare
+    v_details jsonb;
 begin
+    if p_any_changed then
+        v_details := @._job_details(p_rows);
+    end if;
     return query
     with taken as (
         delete from @.waiting where ctid = any(p_rows) returning id, run_at, changed_at, attempt, has_key, queue, grp
@@ -84,17 +121,12 @@ begin
     )
     select s.id, j.queue, j.kind, coalesce(j.grp, ''), j.priority, s.attempt, j.max_attempts, @._unix_micros(s.run_at),
            @._unix_micros(j.created_at), j.payload, j.metadata::text,
-           -- What few jobs have travels as JSON, so that the others pay for one null.
-           case when num_nonnulls(s.changed_at, j.expires_at, j.schedule) > 0 then (
-               select json_build_object('snoozes', snoozes, 'errors', errors, 'progress', progress,
-                   'expires_at', @._utc(expires_at), 'schedule', schedule, 'tick', @._utc(tick), 'max_batch', max_batch,
-                   'tags', (select json_agg(tag) from (select tag from @.job_tag where job_id = s.id order by job_id, tag) t),
-                   'has_steps', exists (select from @.step where job_id = s.id offset 0),
-                   'dependencies', (select json_build_object('total', total, 'completed', completed, 'failed', failed, 'cancelled', cancelled)
-                                    from @._dependency_count(s.id)))::text
-               from @._job_data where id = s.id) end,
+           case when num_nonnulls(s.changed_at, j.expires_at, j.schedule) > 0
+                then @._job_extra(v_details->>s.id::text, j.expires_at, j.schedule, j.tick) end,
            s.ctid, null::text
-    from started s, lateral (select * from @.job where id = s.id offset 0) j;
+    from (select id, queue, kind, grp, priority, max_attempts, created_at, payload, metadata, expires_at, schedule, tick
+          from @.job where id = any(array(select id from taken)) offset 0) j
+    join started s on s.id = j.id;
 end
 $$;
 
@@ -217,6 +249,7 @@ declare
     v_sizes   integer[];
     v_total   bigint;
     v_in_tx   boolean[];
+    v_changed boolean;
     v_taken   integer := 0;
     v_wanted  bigint := 0;
     v_scan    interval;
@@ -245,13 +278,14 @@ begin
         v_skip := v_skip || v_lingering;
     end if;
 
-    select array_agg(j.row), array_agg(j.bytes), sum(j.bytes), array_agg(j.in_tx) filter (where v_tx_kinds is not null)
-    into v_rows, v_sizes, v_total, v_in_tx
+    select array_agg(j.row), array_agg(j.bytes), sum(j.bytes), array_agg(j.in_tx) filter (where v_tx_kinds is not null), bool_or(j.changed)
+    into v_rows, v_sizes, v_total, v_in_tx, v_changed
     from generate_series(1, cardinality(p_queues)) q,
     lateral (
         select j.* from generate_series(p_first[q], p_last[q]) c,
         lateral (
-            select ctid as row, @._claim_size(bytes, max_batch, v_batch) as bytes, kind = any(v_tx_kinds) as in_tx
+            select ctid as row, @._claim_size(bytes, max_batch, v_batch) as bytes, kind = any(v_tx_kinds) as in_tx,
+                   changed_at is not null as changed
             from @.waiting
             where grp is null and queue = p_queues[q] and priority = p_priorities[c]
               and (run_at, id) > (p_after_at[c], p_after_id[c]) and run_at <= v_now
@@ -267,7 +301,7 @@ begin
 
     if v_rows is not null then
         v_taken := @._count_that_fit(v_sizes, v_total, @._reply_budget(), v_in_tx, p_connections);
-        return query select * from @._start_jobs(p_claimer, v_rows[:v_taken], null, v_now);
+        return query select * from @._start_jobs(p_claimer, v_rows[:v_taken], null, v_now, v_changed);
     end if;
 
     -- Workers are left over, so say when the next job falls due.
