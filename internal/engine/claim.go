@@ -20,11 +20,11 @@ type claimer struct {
 	runner     runner
 	reconciler reconciler
 
-	sources      []*source
-	withoutConn  *source // stands in while transactional handlers have no connection; may be nil
-	noLinger     bool    // take the jobs of batch handlers as soon as they are due
-	idleCheck    bool    // every queue is being read from its head, and no job has turned up yet
-	turnsResetAt time.Time
+	sources       []*source
+	withoutConn   *source // stands in while transactional handlers have no connection; may be nil
+	noLinger      bool    // take the jobs of batch handlers as soon as they are due
+	mayBeFinished bool    // every queue is being read from its head, and no job has turned up yet
+	turnsResetAt  time.Time
 
 	ready   []*conn.HandlerConn // taken from the reserve for the current round
 	claimed []*Batch            // and not yet started
@@ -56,8 +56,8 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 			wait(stop, c.Poll, c.lease.revived)
 			continue
 		}
-		if !c.idleCheck && mayStop() && c.idle() {
-			c.idleCheck, c.unnamed.searchAt = true, time.Time{}
+		if !c.mayBeFinished && mayStop() && c.idle() {
+			c.mayBeFinished, c.unnamed.searchAt = true, time.Time{}
 			for _, src := range c.sources {
 				src.Restart()
 			}
@@ -75,7 +75,7 @@ func (c *claimer) run(ctx, stop context.Context, mayStop func() bool) {
 			continue
 		}
 		c.failures.Succeeded()
-		if c.idleCheck && !slices.ContainsFunc(c.sources, func(src *source) bool { return !src.AllEmpty() }) {
+		if c.mayBeFinished && !slices.ContainsFunc(c.sources, func(src *source) bool { return !src.AllEmpty() }) {
 			return
 		}
 		wait(stop, pause, c.inbox.arrived)
@@ -158,6 +158,9 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 		defer func(had int) { src.sql.Used(had - len(src.sqlReady)) }(len(src.sqlReady))
 	}
 
+	if plan.Idle != nil {
+		return 0, c.checkIdleQueues(ctx, src, plan.Idle)
+	}
 	if plan.PlainFirst {
 		if err := c.claimPlain(ctx, src, plan); err != nil {
 			return 0, err
@@ -170,7 +173,7 @@ func (c *claimer) claimFrom(ctx, stop context.Context, src *source) (pause time.
 		switch {
 		case conn.IsLockTimeout(err): // a stalled claim elsewhere must not hold up our other queues
 			src.Postpone(request.Queue, time.Now())
-			c.idleCheck = false
+			c.mayBeFinished = false
 		case err != nil:
 			return 0, err
 		default:
@@ -233,7 +236,7 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	c.startClaimed() // those of the round's earlier statements need not wait for this one
 	who := model.Claimer{
 		Lease: c.reconciler.lease, Epoch: c.reconciler.epoch, Kinds: src.kinds, TxKinds: src.txKinds,
-		Connections: c.connsFor(src), Horizon: 2 * c.Poll,
+		Connections: c.connsFor(src), Horizon: c.horizon(),
 	}
 	if src.batch != nil {
 		if who.TxKinds, who.Linger = nil, new(src.batch.Linger); c.noLinger {
@@ -247,7 +250,7 @@ func (c *claimer) claim(ctx context.Context, src *source, statement func(context
 	if err != nil || len(claim.Jobs) == 0 {
 		return claim, err
 	}
-	c.idleCheck, src.priority = false, claim.Jobs[len(claim.Jobs)-1].Priority
+	c.mayBeFinished, src.priority = false, claim.Jobs[len(claim.Jobs)-1].Priority
 
 	handlers := context.WithoutCancel(ctx)
 	add := func(jobs []*model.Claimed) {

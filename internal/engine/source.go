@@ -111,3 +111,17 @@ func (c *claimer) scanHead(ctx context.Context, src *source) {
 		return nil
 	})
 }
+
+// horizon is how far ahead a claim looks for the next job to fall due.
+func (s *Settings) horizon() time.Duration { return 2 * s.Poll }
+
+// checkIdleQueues tells the source's planner which of these queues are worth a claim.
+func (c *claimer) checkIdleQueues(ctx context.Context, src *source, queues []string) error {
+	return c.conns.Do(ctx, c.conns.LongTimeout(), func(ctx context.Context, db conn.Querier) error {
+		withWork, err := c.Schema.QueuesWithWork(ctx, db, queues, c.horizon())
+		if err == nil {
+			src.ApplyIdleCheck(queues, withWork, time.Now())
+		}
+		return err
+	})
+}

@@ -49,6 +49,7 @@ type queue struct {
 
 	fair       bool          // it has limits or groups, and so needs a claim of its own
 	mayHave    bool          // it may have due jobs
+	active     bool          // its last claim took a job, or a check of idle queues has since found one
 	heldBack   bool          // its last fair claim took fewer jobs than it asked for
 	recheckAt  time.Time     // when to look again; zero for the next poll
 	recheckIn  time.Duration // the wait after that look
@@ -150,6 +151,7 @@ func (q *queue) lookNow() {
 
 // Plan is what to claim now. If that is nothing, Wait is how long until the next timer.
 type Plan struct {
+	Idle     []string             // queues to check for work; if there are any, nothing is claimed yet
 	Plain    []model.ClaimRequest // for one statement
 	Classify bool                 // that statement must look for grouped jobs
 	Fair     []model.ClaimRequest // for a statement each
@@ -160,12 +162,15 @@ type Plan struct {
 }
 
 // Empty reports whether there is nothing to claim.
-func (p Plan) Empty() bool { return len(p.Plain)+len(p.Fair) == 0 }
+func (p Plan) Empty() bool { return len(p.Idle)+len(p.Plain)+len(p.Fair) == 0 }
 
 // Plan decides what to claim. free says how many more jobs of a queue can start, and
 // anyRunning whether waiting could free more workers.
 func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bool) Plan {
 	plan := Plan{Wait: p.runTimers(now).Sub(now)}
+	if plan.Idle = p.idleToCheck(); plan.Idle != nil {
+		return plan
+	}
 	var requests []model.ClaimRequest
 	wanted, sharers, sharedTaken := 0, 0, 0
 	for _, q := range p.queues {
@@ -262,6 +267,7 @@ func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, 
 	backlog := false
 	for _, r := range requests {
 		q := p.byName[r.Queue]
+		q.active = q.took > 0 || claim.Truncated
 		switch {
 		case slices.Contains(claim.Paused, q.name):
 			q.mayHave, q.recheckAt = false, time.Time{}
@@ -301,6 +307,7 @@ func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now t
 	}
 	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)
 	q.took, q.heldBack, q.fair = len(claim.Jobs), len(claim.Jobs) < r.Jobs, len(claim.Fair) > 0
+	q.active = q.took > 0
 	p.takeTurns(claim)
 	q.adjustLimit(claim)
 	if q.mayHave = !q.heldBack || claim.Truncated; !q.mayHave {

@@ -1,6 +1,7 @@
 package pace
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -362,4 +363,30 @@ func TestUnnamedQueuesSplitTheFreeWorkersAndTakeTurns(t *testing.T) {
 	p.Wake(Wakeups{SlotFreed: []string{"b"}}, p.now)
 	p.ApplyHeadScan(&HeadScan{Queue: "b"}, p.now)
 	assert.Equal(t, map[string]int{"a": 1}, asked())
+}
+
+func TestManyIdleQueuesAreCheckedBeforeAnyIsClaimedFrom(t *testing.T) {
+	t.Parallel()
+	var queues []string
+	for i := range 3 * manyIdleQueues {
+		queues = append(queues, fmt.Sprintf("q%02d", i))
+	}
+	p := newPool(t, 10, queues...)
+	check := func(withWork ...string) []string {
+		plan := p.plan()
+		require.Empty(t, plan.Plain)
+		p.ApplyIdleCheck(plan.Idle, withWork, p.now)
+		return plan.Idle
+	}
+	assert.Equal(t, queues, check())
+	assert.Equal(t, poll, p.sleep())
+
+	assert.Equal(t, queues, check("q07", "q03"))
+	assert.Equal(t, []string{"q03", "q07"}, names(p.claim(model.Claim{Jobs: p.jobs("q03", 10)}).Plain))
+	p.now = p.now.Add(poll)
+	assert.NotContains(t, check(), "q03", "it has a backlog")
+	assert.Equal(t, []string{"q03"}, names(p.claim(model.Claim{}).Plain))
+
+	p.notify("q09")
+	assert.Equal(t, []string{"q09"}, names(p.claim(model.Claim{}).Plain), "a notified queue waits for no check")
 }

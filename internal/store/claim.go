@@ -56,6 +56,11 @@ func (s Schema) FindBehind(ctx context.Context, db DB, queue string, kinds []str
 	return document[[]model.Position](ctx, s, db, `select @._find_behind($1, $2, $3, $4, $5)::text`, queue, kinds, c.priorities, c.times, c.ids)
 }
 
+// QueuesWithWork returns those of the queues that are not paused and have a job that is due within the horizon.
+func (s Schema) QueuesWithWork(ctx context.Context, db DB, queues []string, horizon time.Duration) ([]string, error) {
+	return document[[]string](ctx, s, db, `select @._queues_with_work($1, $2)::text`, queues, horizon.Microseconds())
+}
+
 func nullMicros(d *time.Duration) *int64 {
 	if d == nil {
 		return nil

@@ -1,0 +1,36 @@
+package pace
+
+import (
+	"slices"
+	"time"
+)
+
+// When more than manyIdleQueues idle queues are to be looked at, one cheap statement first finds
+// which of them have work, and only those are claimed from.
+const manyIdleQueues = 16
+
+// idleToCheck returns the queues for that statement, or nil if there are too few. The statement
+// has no cursor, so it is not used for a queue whose head is slow to read.
+func (p *Planner) idleToCheck() (names []string) {
+	for _, q := range p.queues {
+		if q.mayHave && !q.active && !q.fair && q.cursor.headScan().cost <= slowHeadScan {
+			names = append(names, q.name)
+		}
+	}
+	if len(names) <= manyIdleQueues {
+		return nil
+	}
+	return names
+}
+
+// ApplyIdleCheck takes in which of the queues of Plan.Idle have work.
+func (p *Planner) ApplyIdleCheck(checked, withWork []string, now time.Time) {
+	slices.Sort(withWork)
+	for _, name := range checked {
+		q := p.byName[name]
+		if _, q.active = slices.BinarySearch(withWork, name); !q.active {
+			q.mayHave = false
+			q.recheckLater(now, p.poll)
+		}
+	}
+}
