@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -21,9 +22,11 @@ func TestMain(m *testing.M) {
 
 func TestTinyRun(t *testing.T) {
 	t.Parallel()
+	names := []string{"workoff-1000", "tx", "results", "failures", "proxy", "insert-unique", "insert-tx", "processes", "debounce", "unknown-kind", "soak"}
 	o := &options{
-		only: *regexp.MustCompile(`^(workoff-1000|insert-tx|processes)$`), variants: *regexp.MustCompile(""),
-		runs: 1, scale: 0.002, peers: true, settings: map[string]string{"fsync": "off"}, out: filepath.Join(t.TempDir(), "out.json"),
+		only: *regexp.MustCompile(`^(` + strings.Join(names, "|") + `)$`), variants: *regexp.MustCompile(""),
+		runs: 1, soakRuns: 1, scale: 0.002, uncut: true,
+		peers: true, settings: map[string]string{"fsync": "off"}, out: filepath.Join(t.TempDir(), "out.json"),
 	}
 	earlier := report{[]result{{Name: "processes", Method: "replaced"}, {Name: "kept", Order: 1000}}}
 	require.NoError(t, earlier.write(o.out))
@@ -32,24 +35,53 @@ func TestTinyRun(t *testing.T) {
 	require.NoError(t, err)
 	saved, err := readReport(o.out)
 	require.NoError(t, err)
-	require.Len(t, measured.Scenarios, 3)
+	require.Len(t, measured.Scenarios, len(names))
 	assert.Equal(t, append(measured.Scenarios, earlier.Scenarios[1]), saved.Scenarios)
 
 	for _, res := range measured.Scenarios {
 		assert.Equal(t, o.settings, res.Environment.Settings)
 		require.NotEmpty(t, res.Rows, res.Name)
 		for _, f := range res.Rows {
-			require.NotNil(t, f.Met, f.Title)
-			assert.Positive(t, f.Ours.Median, f.Title)
-			assert.InEpsilon(t, f.Ours.Median/f.Baselines[0].Median, *f.Ratio, 1e-9, f.Title)
-			assert.Contains(t, saved.markdown(), "| "+f.Title+" |")
+			assert.Equal(t, f.Target != target{}, f.Met != nil, f.Title)
+			if f.Relative {
+				require.NotNil(t, f.Ratio, f.Title)
+				assert.Positive(t, f.Ours.Median, f.Title)
+				assert.InEpsilon(t, f.Ours.Median/f.Baselines[0].Median, *f.Ratio, 1e-9, f.Title)
+			}
+			if f.Ours.Metric == roundTrip {
+				assert.GreaterOrEqual(t, f.Ours.Median, 1.0, "the proxy delays every reply")
+			}
+			assert.Equal(t, 1, strings.Count(shortTable(saved.headlines())+fullTable(saved.otherLines()), "| "+f.Title+" |"), f.Title)
 		}
 	}
-	var chart struct {
+	var drawn struct {
 		Bars []struct{} `xml:"rect"`
 	}
-	require.NoError(t, xml.Unmarshal([]byte(saved.svg()), &chart))
-	assert.Len(t, chart.Bars, 2+4, "the contenders of workoff-1000 and insert-tx")
+	require.NoError(t, xml.Unmarshal([]byte(chart(saved.headlines())), &drawn))
+	assert.Len(t, drawn.Bars, 7, "the scenarios against River")
+}
+
+func TestPagesShowTheResults(t *testing.T) {
+	t.Parallel()
+	rep, err := readReport("results.json")
+	require.NoError(t, err)
+	files, err := rep.pages()
+	require.NoError(t, err)
+	for path, want := range files {
+		got, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(got), "%s is out of date; run go run . -render results.json", path)
+	}
+}
+
+func TestFillSection(t *testing.T) {
+	t.Parallel()
+	got, err := fillSection("a\n<!-- begin x -->\nold\n<!-- end x -->\nb\n", "x", "new\n")
+	require.NoError(t, err)
+	assert.Equal(t, "a\n<!-- begin x -->\n\nnew\n\n<!-- end x -->\nb\n", got)
+
+	_, err = fillSection("<!-- end x -->\n<!-- begin x -->\n", "x", "new\n")
+	assert.ErrorContains(t, err, "<!-- end x -->")
 }
 
 func TestArithmetic(t *testing.T) {
@@ -86,6 +118,9 @@ func TestArithmetic(t *testing.T) {
 // A row that named no variant would drop out of the table unnoticed.
 func TestRowsNameVariants(t *testing.T) {
 	t.Parallel()
+	for _, name := range headlines {
+		assert.True(t, slices.ContainsFunc(scenarios, func(s scenario) bool { return s.name == name }), "no scenario is named %q", name)
+	}
 	for _, s := range scenarios {
 		for _, r := range s.rows {
 			for _, name := range append([]string{r.variant}, r.baselines...) {

@@ -3,68 +3,64 @@ package main
 import (
 	"fmt"
 	"html"
-	"slices"
+	"math"
 	"strings"
 )
 
 // Mid-tones on no background, which read on a light page and on a dark one.
 const (
-	inkColor  = "#757f8a"
-	ourColor  = "#2f81f7"
-	peerColor = "#949da7"
+	inkColor    = "#757f8a"
+	aheadColor  = "#2f81f7"
+	behindColor = "#d1742f"
 )
 
 // The layout, in pixels.
 const (
-	chartWidth = 720
-	barLeft    = 130
-	barWidth   = 500
-	lineHeight = 20
+	chartWidth = 800
+	plotLeft   = 370
+	plotWidth  = 380
+	plotTop    = 52
+	lineHeight = 24
 )
 
-// svg draws a group of bars, on its own scale, for each comparison with River.
-func (r report) svg() string {
-	var body strings.Builder
-	y := 0
-	for _, res := range r.Scenarios {
-		for _, f := range res.Rows {
-			if len(f.Baselines) > 0 && strings.HasPrefix(f.Baselines[0].Variant, "River") {
-				y = f.draw(&body, y) + lineHeight/2
-			}
-		}
+// chart draws a bar for each row against River, from 1× to how many times better
+// we did. The scale is logarithmic, so twice and half as good are equally long.
+func chart(lines []line) string {
+	low, high := 0.0, 1.0 // the ends of the axis, as powers of two
+	for _, l := range lines {
+		power := math.Log2(l.timesBetter())
+		low, high = min(low, math.Floor(power)), max(high, math.Ceil(power))
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui, sans-serif" font-size="13" fill="%[3]s">
-<title>queue beside River: medians</title>
-%[4]s</svg>
-`, chartWidth, y, inkColor, body.String())
+	x := func(power float64) float64 { return plotLeft + plotWidth*(power-low)/(high-low) }
+	bottom := plotTop + lineHeight*len(lines)
+
+	const title = "How many times better than River: more jobs a second, a shorter wait, or less WAL"
+	var b strings.Builder
+	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" width="%[1]d" height="%[2]d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui, sans-serif" font-size="13" fill="%[3]s">
+<title>%[4]s</title>
+<text x="4" y="18" font-weight="600">%[4]s</text>
+`, chartWidth, bottom+4, inkColor, title)
+	for power := low; power <= high; power++ {
+		fmt.Fprintf(&b, `<text x="%.1[1]f" y="%[2]d" text-anchor="middle">%[3]s×</text><path d="M%.1[1]f %[4]dV%[5]d" stroke="%[6]s" opacity="0.3"/>`+"\n",
+			x(power), plotTop-8, number(math.Exp2(power)), plotTop, bottom, inkColor)
+	}
+	for i, l := range lines {
+		y, power, color := plotTop+lineHeight*i, math.Log2(l.timesBetter()), aheadColor
+		if power < 0 {
+			color = behindColor
+		}
+		left, right := x(min(power, 0)), x(max(power, 0))
+		fmt.Fprintf(&b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, plotLeft-10, y+16, html.EscapeString(strings.ReplaceAll(l.Title, "`", "")))
+		fmt.Fprintf(&b, `<rect x="%.1f" y="%d" width="%.1f" height="16" rx="2" fill="%s"/>`, left, y+4, max(1, right-left), color)
+		fmt.Fprintf(&b, `<text x="%.1f" y="%d">%.1f×</text>`+"\n", right+6, y+16, l.timesBetter())
+	}
+	return b.String() + "</svg>\n"
 }
 
-// draw writes the finding's bars below y, and returns where they end.
-func (f finding) draw(b *strings.Builder, y int) int {
-	better := "higher"
+// timesBetter is the ratio, inverted where less is better.
+func (f finding) timesBetter() float64 {
 	if f.Target.lowerIsBetter() {
-		better = "lower"
+		return 1 / *f.Ratio
 	}
-	y += lineHeight
-	fmt.Fprintf(b, `<text x="4" y="%d" font-weight="600">%s <tspan font-weight="400">(%s; %s is better)</tspan></text>`+"\n",
-		y, html.EscapeString(strings.ReplaceAll(f.Title, "`", "")), html.EscapeString(f.Ours.Metric), better)
-
-	bars := append([]figure{f.Ours}, f.Baselines...)
-	slices.SortFunc(bars[1:], func(a, b figure) int { return strings.Compare(a.Variant, b.Variant) })
-	widest := 1e-9
-	for _, bar := range bars {
-		widest = max(widest, bar.Median)
-	}
-	for i, bar := range bars {
-		name, color := bar.Variant, peerColor
-		if i == 0 {
-			name, color = us, ourColor
-		}
-		y += lineHeight
-		width := max(1, barWidth*bar.Median/widest)
-		fmt.Fprintf(b, `<text x="%d" y="%d" text-anchor="end">%s</text>`, barLeft-8, y, html.EscapeString(name))
-		fmt.Fprintf(b, `<rect x="%d" y="%d" width="%.1f" height="14" rx="2" fill="%s"/>`, barLeft, y-12, width, color)
-		fmt.Fprintf(b, `<text x="%.1f" y="%d">%s</text>`+"\n", barLeft+width+6, y, number(bar.Median))
-	}
-	return y
+	return *f.Ratio
 }

@@ -29,6 +29,8 @@ func serverSettings() map[string]string {
 // once for each system and then copied. The zero dataset is an empty schema.
 type dataset struct {
 	name string // equal names mean equal data
+	// base, if set, is the dataset that seed adds to.
+	base *dataset
 	seed func(context.Context, *trial) error
 	// unanalyzed leaves out the VACUUM ANALYZE that follows seeding.
 	unanalyzed bool
@@ -72,6 +74,15 @@ func (l *lab) count(n int) int { return max(1, int(float64(n)*l.scale)) }
 // span scales a duration.
 func (l *lab) span(d time.Duration) time.Duration { return time.Duration(float64(d) * l.scale) }
 
+// limit scales the time after which a measurement is cut off. It shrinks to a
+// fifth at most, since starting up takes as long as ever.
+func (l *lab) limit(d time.Duration) time.Duration {
+	if l.uncut {
+		return patience
+	}
+	return max(l.span(d), d/5)
+}
+
 // try makes one measurement, in a database of its own.
 func (l *lab) try(ctx context.Context, v variant, run int) (got sample, err error) {
 	sys := cmp.Or[system](v.system, ours{})
@@ -103,13 +114,20 @@ func (l *lab) template(ctx context.Context, sys system, data dataset) (string, e
 	ctx = pprof.WithLabels(ctx, pprof.Labels("variant", "seed"))
 	pprof.SetGoroutineLabels(ctx)
 
-	database, err := l.copyDatabase(ctx, "template1")
+	base := "template1"
+	if data.seed != nil {
+		var err error
+		if base, err = l.template(ctx, sys, *cmp.Or(data.base, &dataset{})); err != nil {
+			return "", err
+		}
+	}
+	database, err := l.copyDatabase(ctx, base)
 	if err != nil {
 		return "", err
 	}
 	err = l.inTrial(ctx, sys, database, func(ctx context.Context, t *trial) error {
-		if err := sys.migrate(ctx, t.db); err != nil || data.seed == nil {
-			return err
+		if data.seed == nil {
+			return sys.migrate(ctx, t.db)
 		}
 		log.Printf("  seeding %s", data.name)
 		if err := data.seed(ctx, t); err != nil || data.unanalyzed {

@@ -3,9 +3,9 @@
 //
 //	go run . -out results.json                     # everything
 //	go run . -only workoff -peers=false -runs 1    # for tuning
-//	go run . -render results.json -svg chart.svg   # measure nothing
+//	go run . -render results.json                  # rewrite the pages and the chart
 //
-// To add a scenario, add a file like scenario_wal.go.
+// README.md has the methods. To add a scenario, add a file like scenario_wal.go.
 package main
 
 import (
@@ -19,6 +19,7 @@ import (
 	"regexp"
 	"runtime/pprof"
 	"strings"
+	"syscall"
 )
 
 // options say what to measure, and how much of it.
@@ -29,6 +30,8 @@ type options struct {
 	peers          bool
 	settings       map[string]string
 	out            string
+	// uncut lets every measurement finish, so that a test does not depend on speed.
+	uncut bool
 }
 
 func main() {
@@ -43,8 +46,8 @@ func command() error {
 	o := options{settings: serverSettings()}
 	flag.TextVar(&o.only, "only", regexp.MustCompile(""), "run the scenarios whose names match this `regexp`")
 	flag.TextVar(&o.variants, "variants", regexp.MustCompile(""), "within them, measure the variants that match this `regexp`")
-	flag.IntVar(&o.runs, "runs", 3, "measurements of each variant")
-	flag.IntVar(&o.soakRuns, "soak-runs", 1, "the same for the soak; 0 skips it")
+	flag.IntVar(&o.runs, "runs", 0, "measurements of each variant (default 3 where River takes part, and 1 elsewhere)")
+	flag.IntVar(&o.soakRuns, "soak-runs", 1, "the same for the soaks; 0 skips them")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply counts and durations by this")
 	flag.BoolVar(&o.peers, "peers", true, "measure River too")
 	flag.StringVar(&o.out, "out", "", "write JSON to this `file`, keeping its other scenarios")
@@ -57,40 +60,30 @@ func command() error {
 		return nil
 	})
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`; samples are tagged by variant, or as seed")
-	render := flag.String("render", "", "measure nothing, and report on this JSON `file`")
-	svg := flag.String("svg", "", "draw the comparisons with River in this `file`")
+	render := flag.String("render", "", "measure nothing, and write the figures of this JSON `file` into README.md and ../docs")
 	list := flag.Bool("list", false, "list the scenarios and their variants")
 	flag.Parse()
 
-	var (
-		rep report
-		err error
-	)
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q; see -help", flag.Arg(0))
-	case o.runs < 1 || o.soakRuns < 0 || !(o.scale > 0):
-		return errors.New("-runs and -scale must be positive, and -soak-runs not negative")
+	case o.runs < 0 || o.soakRuns < 0 || !(o.scale > 0):
+		return errors.New("-scale must be positive, and -runs and -soak-runs not negative")
 	case *list:
 		listScenarios()
 		return nil
 	case *render != "":
-		rep, err = readReport(*render)
-	default:
-		rep, err = measure(&o, *profile)
+		return renderPages(*render)
 	}
-	if len(rep.Scenarios) == 0 {
-		return err
-	}
-	fmt.Print(rep.markdown())
-	if *svg != "" {
-		err = errors.Join(err, os.WriteFile(*svg, []byte(rep.svg()), 0o644))
+	rep, err := measure(&o, *profile)
+	if len(rep.Scenarios) > 0 {
+		fmt.Print(fullTable(rep.findings()), "\n", rep.places())
 	}
 	return err
 }
 
 func measure(o *options, profile string) (report, error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	if profile != "" {
 		f, err := os.Create(profile)
@@ -112,6 +105,6 @@ func listScenarios() {
 		for _, v := range s.variants {
 			names = append(names, v.name)
 		}
-		fmt.Printf("%-16s %s\n", s.name, strings.Join(names, "; "))
+		fmt.Printf("%-18s %s\n", s.name, strings.Join(names, "; "))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -136,7 +137,11 @@ func serve(task string) error {
 	}
 	defer db.Close()
 	var handled atomic.Int64
-	run, err := ours{}.worker(db, a.Pool, func(noop) { handled.Add(1) })
+	run, err := ours{}.worker(db, a.Pool, func(job noop) {
+		time.Sleep(a.Pool.Hold)
+		runtime.KeepAlive(job.Subject)
+		handled.Add(1)
+	})
 	if err != nil {
 		return err
 	}

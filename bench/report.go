@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -39,6 +40,11 @@ type finding struct {
 	Target    target   `json:"target,omitzero"`
 	Relative  bool     `json:"relative"` // the target is for the ratio
 	Met       *bool    `json:"met,omitzero"`
+}
+
+// againstRiver reports whether the row has a ratio, and that ratio is to River.
+func (f finding) againstRiver() bool {
+	return f.Ratio != nil && *f.Ratio > 0 && strings.HasPrefix(f.Baselines[0].Variant, riverTuned)
 }
 
 type figure struct {
@@ -101,6 +107,7 @@ func (res result) find(r row) (finding, bool) {
 	f := finding{Title: r.title, Ours: own, Target: r.target, Relative: len(r.baselines) > 0}
 	for _, name := range r.baselines {
 		if base, ok := res.figure(name, cmp.Or(r.baseMetric, r.metric)); ok {
+			base.Variant = cmp.Or(r.baseLabel, name)
 			f.Baselines = append(f.Baselines, base)
 		}
 	}
@@ -151,5 +158,9 @@ func (r report) write(path string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, append(text, '\n'), 0o644)
+	// By renaming, so that a run that is killed leaves the earlier results whole.
+	if err := os.WriteFile(path+".new", append(text, '\n'), 0o644); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }

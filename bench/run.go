@@ -68,8 +68,7 @@ func runScenarios(ctx context.Context, o *options) (report, error) {
 func (o *options) choose() (chosen []scenario) {
 	for _, s := range scenarios {
 		s.variants = slices.DeleteFunc(slices.Clone(s.variants), func(v variant) bool {
-			_, peer := v.system.(peer)
-			return peer && !o.peers || !o.variants.MatchString(v.name)
+			return v.isPeer() && !o.peers || !o.variants.MatchString(v.name)
 		})
 		if o.only.MatchString(s.name) && len(s.variants) > 0 && o.runsOf(s) > 0 {
 			chosen = append(chosen, s)
@@ -79,10 +78,16 @@ func (o *options) choose() (chosen []scenario) {
 }
 
 func (o *options) runsOf(s scenario) int {
-	if s.soak {
+	switch {
+	case s.soak:
 		return o.soakRuns
+	case o.runs > 0:
+		return o.runs
+	case slices.ContainsFunc(s.variants, variant.isPeer):
+		return 3
+	default:
+		return 1
 	}
-	return o.runs
 }
 
 // runScenario has the variants take turns, so that a slow spell of the machine

@@ -25,6 +25,11 @@ type variant struct {
 	measure measurement
 }
 
+func (v variant) isPeer() bool {
+	_, ok := v.system.(peer)
+	return ok
+}
+
 type measurement func(context.Context, *trial) (sample, error)
 
 // A sample is what one measurement found, by metric.
@@ -45,7 +50,9 @@ type row struct {
 	baselines []string
 	// baseMetric is the baselines' metric, if it is another.
 	baseMetric string
-	target     target
+	// baseLabel names the baseline in the table, where it is another metric of the same variant.
+	baseLabel string
+	target    target
 }
 
 var scenarios []scenario

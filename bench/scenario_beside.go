@@ -21,8 +21,8 @@ func init() {
 
 	tomorrow := func(i int) queue.Payload { return queue.With(newJob(i), queue.Delay(24*time.Hour), queue.Priority(1)) }
 	add("Beside 1,000,000 jobs for tomorrow, at a higher priority", seeded("scheduled", each(million, tomorrow), plain(usual)))
-	add("Beside 1,000,000 jobs of a kind that the pool lacks", seeded("foreign", each(million, foreignJob), plain(usual)))
-	add("Beside 1,000,000 finished jobs", seeded("finished", each(million, foreignJob), endForeign(nil), plain(usual)))
+	add("Beside 1,000,000 jobs of a kind that the pool lacks", foreignMillion.plus("foreign", plain(usual)))
+	add("Beside 1,000,000 finished jobs", foreignMillion.plus("finished", endForeign(nil), plain(usual)))
 
 	stale := seeded("stale statistics",
 		statement("do $$ declare t regclass; begin for t in select oid from pg_class where relnamespace = 'queue'::regnamespace and relkind = 'r' "+

@@ -46,7 +46,7 @@ func init() {
 		name: "dashboard", order: 200,
 		method: "5,000,000 finished, 1,000,000 waiting and 20,000 failed jobs, a job that waits for 100,000 more, " +
 			"and a day of throughput. Each time is the worst of three requests, each to a new dashboard that has nothing cached. " +
-			"For the rate, 100 workers work 800,000 of the waiting jobs while ten viewers refresh the overview and " +
+			"For the rate, 100 workers work the waiting jobs for 10 s while ten viewers refresh the overview and " +
 			"the failures every 2 s, as browsers do.",
 		variants: []variant{
 			{name: pages, data: data, measure: timePages},
@@ -192,7 +192,7 @@ func workOffWatched(viewers int) measurement {
 		var wg sync.WaitGroup
 		var began time.Time
 		watching, stop := context.WithCancel(ctx)
-		got, err := t.drainRate(ctx, t.count(4*usual), patience, func() {
+		got, err := t.drainRate(ctx, t.count(4*usual), t.limit(10*time.Second), func() {
 			began = time.Now()
 			work()
 			for i := range viewers {

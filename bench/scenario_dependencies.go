@@ -40,19 +40,20 @@ func init() {
 	register(scenario{
 		name: "chain", order: 161,
 		method: "600 jobs, each `After` the one before, are committed beside a running pool. A link is the time from one handler's first line " +
-			"to the next one's. The baseline is as in `latency`.",
-		variants: []variant{{name: insert, measure: latency}, {name: link, measure: chainLinks}},
+			"to the next one's. The baseline is as in `latency`, with 200 jobs.",
+		variants: []variant{{name: insert, measure: latency(medianJobs)}, {name: link, measure: chainLinks}},
 		rows:     []row{{title: "A link of a chain, median, against insert to handler", variant: link, metric: p50, baselines: []string{insert}, target: atMost(3)}},
 	})
 
 	const alone, beside, idling = "alone", "beside blocked jobs", "idle"
+	blocked := seeded("blocked", blockedJobs(million))
 	register(scenario{
 		name: "blocked", order: 162,
 		method: "As `workoff-100` and `idle`. The blocked jobs are on the same queue and were inserted first. Each waits for a job that is due tomorrow.",
 		variants: []variant{
 			{name: alone, data: backlog(usual), measure: workOff(usual, workers(100))},
-			{name: beside, data: seeded("blocked and plain", blockedJobs(million), plain(usual)), measure: workOff(usual, workers(100))},
-			{name: idling, data: seeded("blocked", blockedJobs(million)), measure: idle(workers(20))},
+			{name: beside, data: blocked.plus("blocked and plain", plain(usual)), measure: workOff(usual, workers(100))},
+			{name: idling, data: blocked, measure: idle(workers(20))},
 		},
 		rows: []row{
 			{title: "Beside 1,000,000 blocked jobs", variant: beside, metric: rate, baselines: []string{alone}, target: atLeast(0.9)},

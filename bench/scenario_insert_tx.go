@@ -27,7 +27,7 @@ func init() {
 				variant{bareInsert, bare{}, dataset{}, m}),
 			rows: []row{
 				{title: title, variant: us, metric: rate, baselines: []string{riverTuned, riverDefaults, riverCopy}, target: atLeast(1.5)},
-				{title: "The same, against a bare INSERT", variant: us, metric: rate, baselines: []string{bareInsert}, target: atLeast(0.8)},
+				{title: title + ", against a bare INSERT", variant: us, metric: rate, baselines: []string{bareInsert}, target: atLeast(0.8)},
 			},
 		})
 	}

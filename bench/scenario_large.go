@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"time"
 )
 
 func init() {
@@ -28,11 +29,14 @@ func init() {
 	})
 
 	const mebibyteJobs = 300
+	holding := workers(100)
+	holding.Hold = 2 * time.Second
 	register(scenario{
 		name: "memory", order: 81,
-		method:   "A separate process with 100 workers works off 300 no-op jobs of 1 MiB. Its memory is its peak RSS.",
-		variants: []variant{{name: us, data: sized(mebibyteJobs, 1<<20), measure: workOffApart(mebibyteJobs, 1, workers(100))}},
-		rows:     []row{{title: "A worker's memory with jobs of 1 MiB, 100 workers", variant: us, metric: peakRSS}},
+		method: "A separate process with 100 workers works off 300 jobs of 1 MiB. Each takes 2 s, so that every worker holds one at once. " +
+			"The memory is the process's peak RSS.",
+		variants: []variant{{name: us, data: sized(mebibyteJobs, 1<<20), measure: workOffApart(mebibyteJobs, 1, holding)}},
+		rows:     []row{{title: "A process's memory with 100 jobs of 1 MiB running", variant: us, metric: peakRSS}},
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	pruneJobs = 800_000
+	pruneJobs = 400_000
 	pruneRate = "pruned/s"
 )
 
@@ -15,7 +15,7 @@ func init() {
 	const worked = "jobs worked"
 	register(scenario{
 		name: "prune", order: 120,
-		method: "100 workers work off 800,000 jobs with a `Retention` of 1 ms. The rate of pruning is from the jobs that are gone " +
+		method: "100 workers work off 400,000 jobs with a `Retention` of 1 ms. The rate of pruning is from the jobs that are gone " +
 			"when the last outcome is committed. A pool that has caught up prunes once a second, so up to a second's jobs remain.",
 		variants: []variant{{name: worked, data: backlog(pruneJobs), measure: prune}},
 		rows:     []row{{title: "Pruning while working at full speed", variant: worked, metric: pruneRate, baselines: []string{worked}, baseMetric: rate}},

@@ -11,11 +11,11 @@ func init() {
 	const sqlWorker, pool = "SQL worker", "our pool"
 	register(scenario{
 		name: "sql-worker", order: 150,
-		method: "As `workoff-100`. The SQL worker has one connection, on which it calls `dequeue` for 100 jobs, decodes them, " +
+		method: "As `workoff-100`, with 100,000 jobs. The SQL worker has one connection, on which it calls `dequeue` for 100 jobs, decodes them, " +
 			"and calls `complete_many`. No pool runs beside it, so it also does the upkeep.",
 		variants: []variant{
-			{sqlWorker, sqlOnly{}, backlog(usual), workOff(usual, workers(100))},
-			{pool, ours{}, backlog(usual), workOff(usual, workers(100))},
+			{sqlWorker, sqlOnly{}, backlog(usual / 2), workOff(usual/2, workers(100))},
+			{pool, ours{}, backlog(usual / 2), workOff(usual/2, workers(100))},
 		},
 		rows: []row{{title: "A SQL worker, 100 jobs at a time", variant: sqlWorker, metric: rate, baselines: []string{pool}, target: atLeast(0.5)}},
 	})

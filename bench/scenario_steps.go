@@ -3,10 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
 )
@@ -16,7 +13,7 @@ const stepRate = "steps/s"
 func init() {
 	const plainJobs, steps, signal, insert = "plain jobs", "steps", "signal", "insert"
 	register(scenario{
-		name: "steps", order: 130,
+		name: "steps", order: 152,
 		method: "100 jobs run at once, and each stores 2,000 steps with a small result, one after another. " +
 			"The clock runs from before the pool starts until the last step is stored. The plain jobs are as in `workoff-100`.",
 		variants: []variant{
@@ -30,25 +27,24 @@ func init() {
 	})
 
 	register(scenario{
-		name: "signal", order: 131,
-		method: "600 jobs are suspended, each awaiting a signal of its own. The signals arrive as the jobs of `latency` do. " +
+		name: "signal", order: 153,
+		method: "200 jobs are suspended, each awaiting a signal of its own. The signals arrive as the jobs of `latency` do. " +
 			"The time runs from before `Signal` until `Await` has returned its value.",
-		variants: []variant{{name: insert, measure: latency}, {name: signal, measure: signalLatency}},
+		variants: []variant{{name: insert, measure: latency(medianJobs)}, {name: signal, measure: signalLatency}},
 		rows:     []row{{title: "From a signal to its handler, median", variant: signal, metric: p50, baselines: []string{insert}, target: atMost(3)}},
 	})
 
 	const alone, beside, idling = "alone", "beside sleeping jobs", "idle"
-	asleep := []step{each(million, foreignJob), suspendForeign(func(ctx context.Context, _ *queue.Job[foreign]) error {
+	asleep := foreignMillion.plus("sleeping", suspendForeign(func(ctx context.Context, _ *queue.Job[foreign]) error {
 		return queue.Sleep(ctx, "until next month", 30*24*time.Hour)
-	})}
-	data := seeded("sleeping", asleep...)
+	}))
 	register(scenario{
-		name: "sleeping", order: 132,
+		name: "sleeping", order: 154,
 		method: "As `workoff-100` and `idle`. First, 1,000,000 jobs on the same queue are run until they sleep for 30 days.",
 		variants: []variant{
 			{name: alone, data: backlog(usual), measure: workOff(usual, workers(100))},
-			{name: beside, data: seeded("sleeping and plain", append(asleep, plain(usual))...), measure: workOff(usual, workers(100))},
-			{name: idling, data: data, measure: idle(workers(20))},
+			{name: beside, data: asleep.plus("sleeping and plain", plain(usual)), measure: workOff(usual, workers(100))},
+			{name: idling, data: asleep, measure: idle(workers(20))},
 		},
 		rows: []row{
 			{title: "Beside 1,000,000 sleeping jobs", variant: beside, metric: rate, baselines: []string{alone}, target: atLeast(0.9)},
@@ -124,7 +120,7 @@ func storeSteps(ctx context.Context, t *trial) (sample, error) {
 }
 
 func signalLatency(ctx context.Context, t *trial) (sample, error) {
-	const jobs = 600
+	const jobs = medianJobs
 	var w waits
 	await := func(ctx context.Context, job *queue.Job[foreign]) error {
 		stamped, err := queue.Await[noop](ctx, fmt.Sprint(job.Payload.User), time.Hour)
@@ -149,31 +145,7 @@ func signalLatency(ctx context.Context, t *trial) (sample, error) {
 	if err := sleep(ctx, time.Second); err != nil { // for the pool to listen and go quiet
 		return nil, err
 	}
-	return t.arrive(ctx, &w, t.count(jobs), 20*time.Millisecond, func(ctx context.Context, job noop) error {
+	return t.trickle(ctx, &w, t.count(jobs), 20*time.Millisecond, func(ctx context.Context, job noop) error {
 		return queue.Signal(ctx, db, fmt.Sprint(job.User), job)
 	})
-}
-
-// arrive is trickle for a pool that is already running, and whose handler reports to w.
-func (t *trial) arrive(ctx context.Context, w *waits, n int, gap time.Duration, send func(context.Context, noop) error) (sample, error) {
-	next, err := t.startClock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	random := rand.New(rand.NewPCG(uint64(t.run), 1))
-	g, sending := errgroup.WithContext(ctx)
-	for i := range n {
-		next = next.Add(time.Duration(random.ExpFloat64() * float64(gap)))
-		if sleep(sending, time.Until(next)) != nil {
-			break
-		}
-		g.Go(func() error { return send(sending, stampedJob(i)) })
-	}
-	if err := g.Wait(); err != nil {
-		return nil, err
-	}
-	if err := t.awaitAll(ctx, n); err != nil {
-		return nil, err
-	}
-	return sample{p50: w.percentile(50), p99: w.percentile(99), longest: w.percentile(100)}, nil
 }

@@ -28,6 +28,16 @@ func seeded(name string, steps ...step) dataset {
 	}}
 }
 
+// plus is d with more steps. It begins as a copy of d, which is seeded only once.
+func (d dataset) plus(name string, steps ...step) dataset {
+	more := seeded(name, steps...)
+	more.base = &d
+	return more
+}
+
+// foreignMillion is the background of several datasets.
+var foreignMillion = seeded("1,000,000 foreign jobs", each(million, foreignJob))
+
 // backlog is n plain jobs, for any system.
 func backlog(n int) dataset { return seeded(fmt.Sprint(n, " plain jobs"), plain(n)) }
 

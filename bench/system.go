@@ -65,6 +65,8 @@ type poolSpec struct {
 	Retention time.Duration
 	// Slow, if set, is how long a slow job takes; if not, the pool lacks that kind.
 	Slow time.Duration
+	// Hold is how long a noop job takes, in a separate process only.
+	Hold time.Duration
 }
 
 func workers(n int) poolSpec { return poolSpec{Queues: map[string]int{defaultQueue: n}} }

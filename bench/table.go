@@ -9,26 +9,83 @@ import (
 	"strings"
 )
 
-// markdown returns the table, where it was measured, and each scenario's method.
-func (r report) markdown() string {
+// headlines are the scenarios whose first rows are on the performance page and
+// in the chart. Every other row is in README.md.
+var headlines = []string{
+	"workoff-20", "workoff-100", "workoff-1000", "snapshot", "tx", "results", "failures", "large", "proxy",
+	"insert-many", "insert-unique", "insert-large", "insert-tx", "latency", "wal",
+}
+
+// A line is a finding, and the scenario that it is from.
+type line struct {
+	finding
+	scenario string
+	headline bool
+}
+
+func (r report) findings() (lines []line) {
+	for _, res := range r.Scenarios {
+		for i, f := range res.Rows {
+			lines = append(lines, line{f, res.Name, i == 0 && f.againstRiver() && slices.Contains(headlines, res.Name)})
+		}
+	}
+	return lines
+}
+
+func (r report) headlines() []line {
+	return slices.DeleteFunc(r.findings(), func(l line) bool { return !l.headline })
+}
+
+func (r report) otherLines() []line {
+	return slices.DeleteFunc(r.findings(), func(l line) bool { return l.headline })
+}
+
+// shortTable is for rows against River, and shows only the best of its variants.
+func shortTable(lines []line) string {
 	var b strings.Builder
-	b.WriteString("| Scenario | Unit | queue | Compared with | Ratio | Target | Result |\n|---|---|--:|---|--:|--:|---|\n")
+	b.WriteString("| Work | Unit | queue | River | Ratio | Target | Result |\n|---|---|--:|--:|--:|--:|---|\n")
+	for _, l := range lines {
+		cells := l.cells()
+		cells[3] = l.Baselines[0].String()
+		fmt.Fprintf(&b, "| %s |\n", strings.Join(cells, " | "))
+	}
+	return b.String()
+}
+
+func fullTable(lines []line) string {
+	var b strings.Builder
+	b.WriteString("| Scenario | Row | Unit | queue | Compared with | Ratio | Target | Result |\n|---|---|---|--:|---|--:|--:|---|\n")
+	for _, l := range lines {
+		fmt.Fprintf(&b, "| `%s` | %s |\n", l.scenario, strings.Join(l.cells(), " | "))
+	}
+	return b.String()
+}
+
+// places says where the report was measured.
+func (r report) places() string {
 	var places []string
 	for _, res := range r.Scenarios {
-		for _, f := range res.Rows {
-			fmt.Fprintf(&b, "| %s |\n", strings.Join(f.cells(), " | "))
-		}
 		if place := res.place(); !slices.Contains(places, place) {
 			places = append(places, place)
 		}
 	}
-	b.WriteString("\nEach figure is a median, with its range. A ratio is to the first figure compared with, which is the better one.\n")
-	for _, place := range places {
-		fmt.Fprintf(&b, "\n%s\n", place)
-	}
-	b.WriteString("\n")
+	return strings.Join(places, "\n\n") + "\n"
+}
+
+// methods describes each scenario that was measured, and names those that were not.
+func (r report) methods() string {
+	var b strings.Builder
 	for _, res := range r.Scenarios {
 		fmt.Fprintf(&b, "- `%s` (runs: %d): %s\n", res.Name, res.Runs, res.Method)
+	}
+	var missing []string
+	for _, s := range scenarios {
+		if !slices.ContainsFunc(r.Scenarios, func(res result) bool { return res.Name == s.name }) {
+			missing = append(missing, "`"+s.name+"`")
+		}
+	}
+	if missing != nil {
+		fmt.Fprintf(&b, "\nThese scenarios have no current figures: %s.\n", strings.Join(missing, ", "))
 	}
 	return b.String()
 }

@@ -173,14 +173,13 @@ func (t *trial) drainRate(ctx context.Context, n int, limit time.Duration, start
 // workOff measures the rate at which c works off n jobs.
 func workOff(n int, c poolSpec) measurement { return workOffWithin(n, c, patience) }
 
-// workOffWithin stops after limit, with the rate so far. Scaling shrinks the
-// limit to a fifth at most, since starting up takes as long as ever.
+// workOffWithin stops after limit, with the rate so far.
 func workOffWithin(n int, c poolSpec, limit time.Duration) measurement {
 	return func(ctx context.Context, t *trial) (sample, error) {
 		start, err := t.preparePool(ctx, c, nil)
 		if err != nil {
 			return nil, err
 		}
-		return t.drainRate(ctx, t.count(n), max(t.span(limit), limit/5), start)
+		return t.drainRate(ctx, t.count(n), t.limit(limit), start)
 	}
 }
