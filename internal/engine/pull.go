@@ -4,17 +4,22 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/pace"
 )
 
-// Pull takes jobs without a running pool. It runs them with a pool's parts, but on a connection
-// that it borrows from the application, and one batch at a time.
+// Pull takes jobs without a running pool. From its claim on, a batch is handled by the same parts as
+// in a pool: the lease, the supervision of its handler, its transaction and the recorder.
+//
+// Only the claimer is left out. That shares workers and connections among queues, and keeps cursors from
+// one claim to the next. A pull has one queue, one worker and one connection, which it borrows from the
+// application, and it lasts for one call.
 type Pull struct {
 	*runtime
 	Queue string
@@ -39,20 +44,22 @@ func (p *Pull) Run(ctx context.Context, await bool) (int, error) {
 	p.Waited = true
 
 	listening, stop := context.WithCancel(ctx)
-	var listener errgroup.Group
-	listener.Go(func() error { p.conns.Listen(listening, p.Schema.Channel(), p.inbox.notify); return nil })
-	defer func() { stop(); _ = listener.Wait() }()
+	var listener sync.WaitGroup
+	listener.Go(func() { p.conns.Listen(listening, p.Schema.Channel(), p.inbox.notify) })
+	defer func() { stop(); listener.Wait() }()
 
-	// Not every insert sends a notification, so after one it looks again a few times, as a pool does.
-	for recheck := p.Poll; wait(ctx, min(next, recheck), p.inbox.arrived); {
-		if recheck = min(4*recheck, p.Poll); !p.inbox.take().Empty() {
-			recheck = 2 * time.Millisecond
+	var recheck pace.Recheck
+	for n == 0 && err == nil {
+		pause, _ := recheck.Next(p.Poll)
+		if !wait(ctx, min(next, pause), p.inbox.arrived) {
+			return 0, ctx.Err()
 		}
-		if n, next, err = p.takeDue(ctx); n > 0 || err != nil {
-			return n, err
+		if !p.inbox.take().Empty() {
+			recheck.Restart()
 		}
+		n, next, err = p.takeDue(ctx)
 	}
-	return 0, ctx.Err()
+	return n, err
 }
 
 // takeDue works up to Max of the jobs that are due. If there are none, next is when to look again.
@@ -67,6 +74,7 @@ func (p *Pull) takeDue(ctx context.Context) (n int, next time.Duration, err erro
 		case err != nil && n > 0 && len(claim.Jobs) == 0 && ctx.Err() != nil:
 			return n, 0, nil //nolint:nilerr // the caller's context ended between two batches
 		case err == nil && claim.Truncated && n < p.Max:
+			continue
 		case claim.Next.IsZero():
 			return n, p.Poll, err
 		default:
@@ -103,18 +111,18 @@ func (p *Pull) takeBatch(ctx context.Context, jobs int) (claim model.Claim, err 
 	p.inFlight.add([]*Batch{b}, lease)
 
 	alive, stop := context.WithCancel(own)
-	var loops, handler errgroup.Group
-	loops.Go(func() error { p.lease.keep(alive, func() {}); return nil })
-	loops.Go(func() error { p.inFlight.supervise(alive); return nil })
-	handler.Go(func() error { p.Work(b); return nil })
+	var loops, handler sync.WaitGroup
+	loops.Go(func() { p.lease.keep(alive, func() {}) })
+	loops.Go(func() { p.inFlight.supervise(alive) })
+	handler.Go(func() { p.Work(b) })
 	for p.inFlight.count() > 0 { // until it has returned, or been abandoned
 		<-p.inFlight.emptied
 	}
 	err = p.recorder.flush(own, do)
 	stop()
-	_ = loops.Wait()
+	loops.Wait()
 	_ = p.lease.leave(own, do, err == nil) // a lease that stays behind expires
-	_ = handler.Wait()                     // even an abandoned one, which may be using the caller's variables
+	handler.Wait()                         // even an abandoned one, which may be using the caller's variables
 	return claim, err
 }
 
