@@ -68,9 +68,9 @@ const (
 	riverTuned = "River"
 )
 
-// contenders returns one measurement for us and for River.
-func contenders(data dataset, m measurement) []variant {
-	return []variant{{us, ours{}, data, m}, {riverTuned, tunedRiver, data, m}}
+// contenders returns one measurement, from an empty schema, for us and for River.
+func contenders(m measurement) []variant {
+	return []variant{{us, ours{}, dataset{}, m}, {riverTuned, tunedRiver, dataset{}, m}}
 }
 
 // againstRiver is the row that compares the contenders.

@@ -11,7 +11,7 @@ func init() {
 		name: "insert-many", order: 40,
 		method: "400,000 jobs go into an empty table over one connection, 10,000 a call, encoding included. " +
 			"`InsertMany` returns their ids; River's `InsertManyFast`, which uses COPY, does not.",
-		variants: contenders(dataset{}, insertInBulk(2*usual, batchSize, newJob, inserter.insertMany)),
+		variants: contenders(insertInBulk(2*usual, batchSize, newJob, inserter.insertMany)),
 		rows:     []row{againstRiver("Bulk insert", rate, atLeast(2.5))},
 	})
 
@@ -19,7 +19,7 @@ func init() {
 		name: "insert-unique", order: 41,
 		method: "As `insert-many`, with 100,000 jobs that each have a key of their own. We use `Unique`. River uses `InsertMany` with " +
 			"`UniqueOpts` on one field, because `InsertManyFast` fails the whole call on a duplicate.",
-		variants: contenders(dataset{}, insertInBulk(usual/2, batchSize, newJob, inserter.insertUnique)),
+		variants: contenders(insertInBulk(usual/2, batchSize, newJob, inserter.insertUnique)),
 		rows:     []row{againstRiver("Bulk insert with unique keys", rate, atLeast(2))},
 	})
 }

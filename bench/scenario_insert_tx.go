@@ -20,7 +20,7 @@ func init() {
 		m := insertTx(session)
 		register(scenario{
 			name: name, order: order, method: method,
-			variants: append(contenders(dataset{}, m),
+			variants: append(contenders(m),
 				// The defaults notify less often, which can make them the faster at inserting.
 				variant{riverDefaults, defaultRiver, dataset{}, m},
 				variant{riverCopy, peer{alwaysCopy: true}, dataset{}, m},

@@ -24,7 +24,7 @@ func init() {
 	register(scenario{
 		name: "insert-large", order: 42,
 		method:   "As `insert-many`, with the 20,000 jobs of `large`, 1,000 a call.",
-		variants: contenders(dataset{}, insertInBulk(jobs, 1000, jobsOfSize(10_000), inserter.insertMany)),
+		variants: contenders(insertInBulk(jobs, 1000, jobsOfSize(10_000), inserter.insertMany)),
 		rows:     []row{againstRiver("Bulk insert of jobs of 10 KB", rate, atLeast(1))},
 	})
 

@@ -19,7 +19,7 @@ func init() {
 		name: "latency", order: 60,
 		method: "600 jobs arrive as a Poisson process, 50 a second, at the same times for each contender, and none waits for an earlier insert. " +
 			"The time runs from before `Insert`, given a connection pool, to the handler's first line. Both poll once a second, their default.",
-		variants: contenders(dataset{}, latency(600)),
+		variants: contenders(latency(600)),
 		rows: []row{
 			againstRiver("From insert to handler, median", p50, atMost(1)),
 			againstRiver("From insert to handler, 99th percentile", p99, atMost(1)),

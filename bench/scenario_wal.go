@@ -12,7 +12,7 @@ func init() {
 		name: "wal", order: 70,
 		method: "All the WAL that the server writes, after a checkpoint, while 50,000 jobs are inserted in bulk and worked by 1,000 workers. " +
 			"The later vacuuming and pruning are not in it.",
-		variants: contenders(dataset{}, wal),
+		variants: contenders(wal),
 		rows:     []row{againstRiver("WAL, insert to done", walBytes, atMost(0.3))},
 	})
 }
