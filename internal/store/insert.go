@@ -87,12 +87,15 @@ func (s Schema) InsertMany(ctx context.Context, db DB, jobs []model.NewJob, orig
 // maps the index of each job that it left out to the result of the one that it kept.
 func mergeRepeatedKeys(jobs []model.NewJob, results []model.Inserted) (pending []pendingJob, repeats map[int]*model.Inserted) {
 	pending, repeats = make([]pendingJob, 0, len(jobs)), map[int]*model.Inserted{}
-	byKey := map[string]*pendingJob{}
+	var byKey map[string]*pendingJob
 	for i, job := range jobs {
 		first := byKey[job.Key]
 		if first == nil {
 			pending = append(pending, pendingJob{NewJob: job, result: &results[i]})
 			if job.Key != "" {
+				if byKey == nil {
+					byKey = make(map[string]*pendingJob, len(jobs)-i)
+				}
 				byKey[job.Key] = &pending[len(pending)-1]
 			}
 			continue
@@ -141,13 +144,14 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 	if jobs[0].id != 0 {
 		ids = column(jobs, func(j *pendingJob) int64 { return j.id })
 	}
-	keys := column(jobs, func(j *pendingJob) string { return j.Key })
-	if slices.Equal(keys, []string{""}) {
-		keys = nil
-	}
-	reply, err := document[insertReply](ctx, s, db, selectInsertReply+`
-		@._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9,
-			array[nullif($10, '')::jsonb], $11, $12, $13, $14, $15, nullif($16, '')::jsonb)
+	keys := strings.Join(column(jobs, func(j *pendingJob) string { return j.Key }), "\n")
+	// The reply leaves out what need not be said: all but the first of consecutive ids, and twins if there are none.
+	reply, err := document[insertReply](ctx, s, db, `
+		select json_build_object('Problem', problem,
+			'IDs', case when $15::bigint[] is null and ids[cardinality(ids)] - ids[1] = cardinality(ids) - 1 then ids[:1] else ids end,
+			'Twins', case when array_remove(duplicate_of, null) <> '{}' then duplicate_of end)::text
+		from @._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9, array[$10::jsonb],
+			string_to_array($11::text collate "C", chr(10)), $12, $13, $14, $15, $16::jsonb)
 		where `+isUTF8,
 		payloadLines(jobs),
 		column(jobs, func(j *pendingJob) string { return j.Kind }),
@@ -158,20 +162,24 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 		column(jobs, func(j *pendingJob) time.Time { return j.RunAt }),
 		column(jobs, func(j *pendingJob) int64 { return j.Delay }),
 		column(jobs, func(j *pendingJob) int64 { return j.Expires }),
-		origin.Metadata, keys,
+		orNull(origin.Metadata), orNull(keys),
 		column(jobs, func(j *pendingJob) string { return string(j.KeyMode) }),
 		column(jobs, func(j *pendingJob) int64 { return keyPeriod(j.Spec) }),
-		origin.Inserters, ids, extrasJSON(jobs))
-	for i := range reply.IDs {
+		origin.Inserters, ids, orNull(extrasJSON(jobs)))
+	if err := cmp.Or(err, ProblemError(reply.Problem)); err != nil {
+		return err
+	}
+	for i := range jobs {
 		*jobs[i].result = reply.inserted(i)
 	}
-	return cmp.Or(err, ProblemError(reply.Problem))
+	return nil
 }
 
 // insertReply is what _insert_jobs returns.
 type insertReply struct {
-	IDs, Twins []int64
-	Problem    string
+	IDs     []int64 // each job's, or only the first if the others count up from it
+	Twins   []int64
+	Problem string
 }
 
 const selectInsertReply = `select json_build_object('IDs', ids, 'Twins', duplicate_of, 'Problem', problem)::text from `
@@ -179,6 +187,9 @@ const selectInsertReply = `select json_build_object('IDs', ids, 'Twins', duplica
 func (r *insertReply) inserted(i int) model.Inserted {
 	if r.Twins != nil && r.Twins[i] != 0 {
 		return model.Inserted{ID: r.Twins[i], Duplicate: true}
+	}
+	if len(r.IDs) == 1 {
+		return model.Inserted{ID: r.IDs[0] + int64(i)}
 	}
 	return model.Inserted{ID: r.IDs[i]}
 }

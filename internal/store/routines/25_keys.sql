@@ -33,13 +33,14 @@ $$;
 
 -- Gives each new job its key, or finds the job that it is a duplicate of. The
 -- arguments are those of _insert_jobs. A unique index decides between rivals, and
--- never by raising an error, so a duplicate leaves the caller's transaction usable.
+-- no error of its reaches the caller, so a duplicate leaves the transaction usable.
 create or replace function @._take_keys(
     p_ids bigint[], p_keys text[], p_modes text[], p_periods bigint[], p_inserters bigint[], p_now timestamptz,
     out duplicate_of bigint[], out successors bigint[]
 ) language plpgsql @pinned_plans as $$
 declare
-    v_keys     bytea[] := array(select decode(nullif(@._nth(p_keys, i), ''), 'base64') from generate_subscripts(p_ids, 1) i);
+    v_keys     bytea[] := array(select decode(nullif(key, ''), 'base64') from (select unnest(p_keys) as key) job);
+    v_in_use   bytea[];   -- those of them that have a row, or null if that is not known
     v_wanted   integer[]; -- the places of the jobs whose keys have to be locked
     v_taken    integer;
     v_expiring bigint[];
@@ -47,25 +48,46 @@ declare
 begin
     -- A plain duplicate is found without a lock, so that it never holds up its twin. At
     -- a stricter level than READ COMMITTED, the twin that we see may have ended long ago.
-    select array_agg(twin order by i), array_agg(i order by v_keys[i]) filter (where twin is null and v_keys[i] is not null)
-    into duplicate_of, v_wanted
-    from generate_subscripts(p_ids, 1) i
-    left join lateral (
-        select coalesce(next_id, job_id) as twin from @.job_key
-        where key = v_keys[i] and current_setting('transaction_isolation') = 'read committed' and case @._nth(p_modes, i)
-            when 'window' then until > p_now
-            when 'unique' then (next_id is null and job_id = any(p_inserters)) is not true
-                               and not exists (select from @._cannot_start(coalesce(next_id, job_id), p_now) offset 0)
-        end
-        limit 1) k on true;
-    if v_wanted is null then
+    if not @._snapshot_may_be_old() then
+        v_in_use := array(select key from @.job_key where key = any(v_keys));
+    end if;
+    duplicate_of := array_fill(null::bigint, array[cardinality(p_ids)]);
+    if v_in_use <> '{}' then
+        duplicate_of := array(
+            select case when v_keys[i] in (select unnest(v_in_use)) then (
+                select coalesce(next_id, job_id) from @.job_key
+                where key = v_keys[i] and case @._nth(p_modes, i)
+                    when 'window' then until > p_now
+                    when 'unique' then (next_id is null and job_id = any(p_inserters)) is not true
+                                       and not exists (select from @._cannot_start(coalesce(next_id, job_id), p_now) offset 0)
+                end
+                limit 1) end
+            from generate_subscripts(p_ids, 1) i);
+    end if;
+    v_wanted := array(
+        select i from (select generate_subscripts(p_ids, 1) as i) job
+        where duplicate_of[i] is null and v_keys[i] is not null order by v_keys[i]);
+    if v_wanted = '{}' then
         return;
+    end if;
+
+    -- ON CONFLICT searches the index once more for each key. A large batch whose keys all
+    -- look free first tries without it, which is worth the subtransaction.
+    if v_in_use = '{}' and cardinality(v_wanted) >= 1000 then
+        begin
+            insert into @.job_key (key, job_id, until)
+            select v_keys[i], p_ids[i], case when @._nth(p_modes, i) = 'window' then p_now + @._micros(@._nth(p_periods, i)) end
+            from (select unnest(v_wanted) as i) job;
+            return;
+        exception when unique_violation then
+            null; -- a rival has taken one since
+        end;
     end if;
 
     -- This takes the keys that are free, and locks the others.
     insert into @.job_key as k (key, job_id, until)
     select v_keys[i], p_ids[i], case when @._nth(p_modes, i) = 'window' then p_now + @._micros(@._nth(p_periods, i)) end
-    from unnest(v_wanted) i
+    from (select unnest(v_wanted) as i) job
     on conflict (key) do update set job_id = excluded.job_id, until = excluded.until where k.until <= p_now;
     get diagnostics v_taken = row_count;
     if v_taken = cardinality(v_wanted) then
