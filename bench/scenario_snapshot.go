@@ -11,6 +11,9 @@ import (
 // Metrics that show whether a rate falls as a run goes on.
 const earlyRate, lateRate = "jobs/s for the first third", "jobs/s for the last third"
 
+// slowdownLimit stops a run whose every job costs more than the last.
+const slowdownLimit = 15 * time.Second
+
 func init() {
 	const free, held = "no snapshot", "old snapshot"
 	add := func(name string, order int, title, method string, data dataset, m measurement) {
@@ -27,12 +30,12 @@ func init() {
 		})
 	}
 	add("groups-snapshot", 132, "1,000 groups",
-		"As `groups` with `GroupConcurrency`, and with a snapshot held as in `snapshot`. "+
+		"As `groups` with `GroupConcurrency`, and with a snapshot held as in `snapshot`. A run is stopped after 15 s. "+
 			"The rate counts as flat if the last third of the jobs go at four fifths of the rate of the first third.",
 		limitedGroups, workOffInThirds(usual/2, workers(100)))
 	add("debounce", 133, "Inserts with one `Debounce` key",
 		"One connection inserts 9,000 jobs with one key, each in a transaction of its own, so each replaces the one before. "+
-			"No pool runs. The snapshot and the thirds are as in `groups-snapshot`.",
+			"No pool runs. The snapshot, the time limit and the thirds are as in `groups-snapshot`.",
 		dataset{}, debounce(9000))
 }
 
@@ -66,7 +69,7 @@ func workOffInThirds(n int, c poolSpec) measurement {
 		if err != nil {
 			return nil, err
 		}
-		got, err := t.drainRate(ctx, t.count(n), patience, start)
+		got, err := t.drainRate(ctx, t.count(n), t.limit(slowdownLimit), start)
 		if err == nil {
 			done.addThirds(got)
 		}
@@ -81,13 +84,18 @@ func debounce(n int) measurement {
 			return nil, err
 		}
 		var done timeline
-		for i := range t.count(n) {
-			if _, err := queue.Insert(ctx, t.db, newJob(i), queue.Debounce("the one key", time.Hour)); err != nil {
+		got, limit, inserted := sample{}, t.limit(slowdownLimit), 0
+		for ; inserted < t.count(n); inserted++ {
+			if time.Since(began) > limit {
+				got[cutOff] = limit.Seconds()
+				break
+			}
+			if _, err := queue.Insert(ctx, t.db, newJob(inserted), queue.Debounce("the one key", time.Hour)); err != nil {
 				return nil, err
 			}
 			done.mark()
 		}
-		got := sample{rate: float64(t.count(n)) / time.Since(began).Seconds()}
+		got[rate] = float64(inserted) / time.Since(began).Seconds()
 		done.addThirds(got)
 		return got, nil
 	}
