@@ -17,8 +17,6 @@ const (
 	fullBatch, maxBatch = 200, 5000
 	// Under a steady trickle of jobs, claims are spaced by trickleGap once a burst is used up.
 	trickleGap, trickleBurst = 2 * time.Millisecond, 16
-	// firstRecheck is the wait before looking at an empty queue again. It then doubles.
-	firstRecheck = 2 * time.Millisecond
 	// A queue with a backlog is checked for grouped jobs only every classifyEvery. So are its
 	// empty priorities, if it shares its claim with more than manyQueues.
 	classifyEvery, manyQueues = 50 * time.Millisecond, 4
@@ -47,12 +45,12 @@ type queue struct {
 	lastTurn int64 // of an unnamed queue, by Planner.turns
 	cursor   cursor
 
-	fair       bool          // it has limits or groups, and so needs a claim of its own
-	mayHave    bool          // it may have due jobs
-	active     bool          // its last claim took a job, or a check of idle queues has since found one
-	heldBack   bool          // its last fair claim took fewer jobs than it asked for
-	recheckAt  time.Time     // when to look again; zero for the next poll
-	recheckIn  time.Duration // the wait after that look
+	fair       bool      // it has limits or groups, and so needs a claim of its own
+	mayHave    bool      // it may have due jobs
+	active     bool      // its last claim took a job, or a check of idle queues has since found one
+	heldBack   bool      // its last fair claim took fewer jobs than it asked for
+	recheckAt  time.Time // when to look again; zero for the next poll
+	recheck    Recheck   // spaces the looks after that one
 	classifyAt time.Time
 	classified bool // the claim in flight checks it for grouped jobs
 	limit      int  // of its next claim; lowered when a claim is truncated
@@ -104,7 +102,8 @@ func (w Wakeups) Empty() bool { return len(w.Notified)+len(w.SlotFreed) == 0 && 
 func (p *Planner) Wake(w Wakeups, now time.Time) {
 	for _, name := range w.Notified {
 		q := p.byName[name]
-		q.recheckAt, q.recheckIn = now, firstRecheck
+		q.recheckAt = now
+		q.recheck.Restart()
 	}
 	for _, name := range w.SlotFreed {
 		if q := p.byName[name]; q != nil { // an unnamed queue may have been dropped
@@ -114,7 +113,7 @@ func (p *Planner) Wake(w Wakeups, now time.Time) {
 	if w.Everywhere {
 		for _, q := range p.queues {
 			q.cursor.rescanSoon()
-			q.recheckIn = firstRecheck
+			q.recheck.Restart()
 			q.lookNow()
 		}
 	}
@@ -360,11 +359,10 @@ func (p *Planner) setTimers(claim *model.Claim, backlog bool, now time.Time) {
 // so after a sign of life the pool looks again in 2, 4, 8 … ms.
 func (q *queue) recheckLater(now time.Time, poll time.Duration) {
 	if q.took > 0 {
-		q.recheckIn = firstRecheck
+		q.recheck.Restart()
 	}
-	if q.recheckIn == 0 || q.recheckIn >= min(poll, time.Second) {
-		q.recheckAt, q.recheckIn = time.Time{}, 0
-		return
+	q.recheckAt = time.Time{}
+	if wait, ok := q.recheck.Next(poll); ok {
+		q.recheckAt = now.Add(wait)
 	}
-	q.recheckAt, q.recheckIn = now.Add(q.recheckIn), q.recheckIn*2
 }

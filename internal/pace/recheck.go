@@ -8,7 +8,7 @@ import "time"
 type Recheck struct{ wait time.Duration }
 
 // Restart begins the series again, because jobs have just been announced or found.
-func (r *Recheck) Restart() { r.wait = firstRecheck }
+func (r *Recheck) Restart() { r.wait = 2 * time.Millisecond }
 
 // Next returns the wait before the next look. If the series is over, it returns poll and false.
 func (r *Recheck) Next(poll time.Duration) (wait time.Duration, ok bool) {
