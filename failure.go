@@ -142,10 +142,30 @@ func NextState(ctx context.Context, job *Info, err error) State {
 			if c.worker.isPull() { // its hook is given only the error of the whole call
 				err = a.errorGiven(err)
 			}
-			return a.spare(verdictOf(err, cause), err).NextState((*model.Info)(job), a.cancelled())
+			return expectedState(a.spare(verdictOf(err, cause), err), job, a.cancelled())
 		}
 	}
-	return verdictOf(err, cause).NextState((*model.Info)(job), errors.Is(cause, ErrCancelled))
+	return expectedState(verdictOf(err, cause), job, errors.Is(cause, ErrCancelled))
+}
+
+// expectedState forecasts a job's state for middleware and the log, which come before the
+// outcome is stored. It decides nothing: _apply_outcomes does, and [AfterStored] tells its choice.
+func expectedState(v model.Verdict, job *Info, cancelled bool) State {
+	switch {
+	case v == model.Complete:
+		return StateCompleted
+	case cancelled:
+		return StateCancelled
+	case v == model.Snooze:
+		return StateScheduled
+	case v == model.Suspend:
+		return StateBlocked
+	case v == model.Release:
+		return StateReady
+	case v == model.Fail || job.Attempt >= job.MaxAttempts:
+		return StateFailed
+	}
+	return StateRetrying
 }
 
 // backOff sets the delay of a retry, or fails the job if the policy says to stop.
@@ -181,7 +201,7 @@ func (a *attempt) report(o model.Outcome, err error) {
 func (a *attempt) logFailure(o model.Outcome) {
 	job := new(a.job.Info())
 	level, message := slog.LevelWarn, "queue: attempt failed"
-	switch o.Verdict.NextState(job, a.cancelled()) {
+	switch expectedState(o.Verdict, (*Info)(job), a.cancelled()) {
 	case StateCancelled:
 		level, message = slog.LevelInfo, "queue: job cancelled"
 	case StateFailed:

@@ -50,6 +50,17 @@ func (c *Conns) prepareSession(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
+// PreparesStatements reports whether conn's query mode keeps prepared statements on the server.
+// It remembers the answer, since pgx copies the whole configuration to give it.
+func PreparesStatements(conn *pgx.Conn) bool {
+	const key = "queue.preparesStatements"
+	data := conn.PgConn().CustomData()
+	if data[key] == nil {
+		data[key] = conn.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+	}
+	return data[key] == true
+}
+
 // doWithOverrides runs fn on conn, within timeout, in a transaction that overrides the
 // database's default isolation level and timeouts. The session's settings do
 // not change, so conn may be one of the application's.

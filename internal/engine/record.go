@@ -54,7 +54,6 @@ type pending struct {
 	stored    bool
 
 	afterStored []func(model.State)
-	job         *model.Info // its attempt counts; nil unless there is someone to tell
 }
 
 func newRecorder(rt *runtime) *recorder {
@@ -87,10 +86,7 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 	var committed []*pending
 	r.mu.Lock()
 	for i, o := range outcomes {
-		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt}
-		if p.afterStored = end.afterStored[o.Attempt.JobID]; p.afterStored != nil {
-			p.job = &model.Info{Attempt: jobs[i].AttemptNumber, MaxAttempts: jobs[i].MaxAttempts}
-		}
+		p := &pending{Outcome: o, queue: queue, size: o.Size(), txInDoubt: end.txInDoubt, afterStored: end.afterStored[o.Attempt.JobID]}
 		if end.committed[o.Attempt.JobID] {
 			p.Verdict, committed = model.Complete, append(committed, p)
 		} else {
@@ -105,7 +101,7 @@ func (r *recorder) add(jobs []*model.Claimed, outcomes []model.Outcome, end batc
 	}
 	r.mu.Unlock()
 	for _, p := range committed {
-		r.report(p, true, false)
+		p.markStored(model.StateCompleted)
 	}
 }
 
@@ -128,14 +124,11 @@ func (r *recorder) countAttempt(job *model.Claimed, verdict model.Verdict, end b
 	counts.Ran.Add(end.took)
 }
 
-// report tells those who asked of an outcome that has been written, given what the database had of its attempt.
-func (r *recorder) report(p *pending, held, cancelled bool) {
+// markStored tells those who asked in which state the outcome has left its job.
+func (p *pending) markStored(state model.State) {
+	p.stored = true
 	for _, fn := range p.afterStored {
-		if held {
-			fn(p.Verdict.NextState(p.job, cancelled))
-		} else {
-			fn("")
-		}
+		fn(state)
 	}
 }
 
@@ -209,17 +202,14 @@ func (r *recorder) next() (outcomes []*pending) {
 // store writes outcomes, and marks those that it stored. If the server objects to one of
 // them, halving the list finds which.
 func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) error {
-	locked, held, err := r.write(ctx, do, outcomes)
+	states, err := r.write(ctx, do, outcomes)
 	switch {
 	case err == nil:
-		slices.Sort(locked)
-		for _, p := range outcomes {
-			_, isLocked := slices.BinarySearch(locked, p.Attempt.JobID)
-			if p.stored = !isLocked; isLocked {
+		for i, p := range outcomes {
+			if states[i] == model.StateRunning { // someone has the job locked
 				p.retryLater()
-			} else if p.job != nil {
-				cancelled, ok := held[p.Attempt.Owner()]
-				r.report(p, ok, cancelled)
+			} else {
+				p.markStored(states[i])
 			}
 		}
 		return nil
@@ -239,7 +229,7 @@ func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) er
 	return nil
 }
 
-func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locked []int64, held map[int64]bool, err error) {
+func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (states []model.State, err error) {
 	outcomes, inDoubt := make([]*model.Outcome, len(list)), []int64(nil)
 	for i, p := range list {
 		if outcomes[i] = &p.Outcome; p.txInDoubt {
@@ -253,15 +243,10 @@ func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (locke
 				return err
 			}
 		}
-		if slices.ContainsFunc(list, func(p *pending) bool { return p.job != nil }) {
-			if held, err = r.rt.Schema.AttemptsHeld(ctx, db, outcomes); err != nil {
-				return err
-			}
-		}
-		locked, err = r.rt.Schema.RecordOutcomes(ctx, db, lease, outcomes)
+		states, err = r.rt.Schema.RecordOutcomes(ctx, db, lease, outcomes)
 		return err
 	})
-	return locked, held, err
+	return states, err
 }
 
 func (p *pending) retryLater() {

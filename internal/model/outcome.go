@@ -17,26 +17,6 @@ const (
 	Suspend  Verdict = "suspend" // give it back, and block the job until a step's wait is over
 )
 
-// NextState foretells the state that _apply_outcomes gives a job for this verdict. A
-// snoozed job counts as scheduled, even if it has failed before.
-func (v Verdict) NextState(job *Info, cancelled bool) State {
-	switch {
-	case v == Complete:
-		return StateCompleted
-	case cancelled:
-		return StateCancelled
-	case v == Snooze:
-		return StateScheduled
-	case v == Suspend:
-		return StateBlocked
-	case v == Release:
-		return StateReady
-	case v == Fail || job.Attempt >= job.MaxAttempts:
-		return StateFailed
-	}
-	return StateRetrying
-}
-
 // Outcome is the end of one attempt.
 type Outcome struct {
 	Attempt Attempt

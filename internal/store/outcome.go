@@ -1,10 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -12,68 +13,100 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
 )
 
-// completions are the columns of outcomes that complete their jobs.
-type completions struct {
-	rows        []pgtype.TID
-	ids, tokens []int64
-	results     []string // nil until one has a result
+// outcomeColumns are outcomes as _record_outcomes takes them. Those after tokens end at their last value.
+type outcomeColumns struct {
+	ids, tokens                 []int64
+	rows                        []pgtype.TID // of completions
+	verdicts, failures, results []string
+	delays                      []int64
 }
 
-func (c *completions) add(o *model.Outcome) {
-	if o.Result != "" || c.results != nil {
-		c.results = append(append(c.results, make([]string, len(c.ids)-len(c.results))...), o.Result)
+func (c *outcomeColumns) add(o *model.Outcome) {
+	i := len(c.ids)
+	c.ids, c.tokens = append(c.ids, o.Attempt.JobID), append(c.tokens, o.Attempt.Token)
+	if o.Verdict != model.Complete {
+		c.verdicts, c.delays = appendAt(c.verdicts, i, string(o.Verdict)), appendAt(c.delays, i, o.Delay.Microseconds())
+	} else if o.Attempt.Row.Valid {
+		c.rows = appendAt(c.rows, i, o.Attempt.Row)
 	}
-	c.rows, c.ids, c.tokens = append(c.rows, o.Attempt.Row), append(c.ids, o.Attempt.JobID), append(c.tokens, o.Attempt.Token)
+	if o.Failure != nil {
+		c.failures = appendAt(c.failures, i, toJSON(o.Failure))
+	}
+	if result := cmp.Or(o.Result, o.Step); result != "" {
+		c.results = appendAt(c.results, i, result)
+	}
 }
 
-// RecordOutcomes stores outcomes, except for jobs that someone has locked, whose ids it
-// returns. An outcome whose attempt has lost the job is dropped.
-func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes []*model.Outcome) (locked []int64, err error) {
-	var (
-		done                      completions
-		ids, tokens, delays       []int64
-		verdicts, failures, steps []string
-	)
+// appendAt fills column with zero values up to index i, and puts v there.
+func appendAt[T any](column []T, i int, v T) []T {
+	return append(append(column, make([]T, i-len(column))...), v)
+}
+
+// RecordOutcomes stores outcomes, and returns the state that each leaves its job in. That is running
+// for a job that someone has locked, whose outcome must be sent again. It is "" if the attempt has
+// lost the job, and the outcome is then dropped.
+func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes []*model.Outcome) ([]model.State, error) {
+	var c outcomeColumns
 	for _, o := range outcomes {
-		if o.Verdict == model.Complete {
-			done.add(o)
-			continue
-		}
-		delay, failure := int64(-1), ""
-		if o.Verdict == model.Retry || o.Verdict == model.Snooze {
-			delay = o.Delay.Microseconds()
-		}
-		if o.Failure != nil {
-			failure = toJSON(o.Failure)
-		}
-		ids, tokens, delays = append(ids, o.Attempt.JobID), append(tokens, o.Attempt.Token), append(delays, delay)
-		verdicts, failures, steps = append(verdicts, string(o.Verdict)), append(failures, failure), append(steps, o.Step)
+		c.add(o)
 	}
-	return value[[]int64](ctx, s, db, `select @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-		lease, done.rows, done.ids, done.tokens, done.results, ids, tokens, verdicts, delays, failures, steps)
+	var positions []int32
+	var states []string
+	err := db.QueryRow(s.mark(ctx), s.sql(`select positions, states from @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8)`),
+		lease, c.ids, c.tokens, c.rows, c.verdicts, c.delays, c.failures, c.results).Scan(&positions, &states)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	all := slices.Repeat([]model.State{model.StateCompleted}, len(outcomes))
+	for i, position := range positions {
+		all[position-1] = model.State(states[i])
+	}
+	return all, nil
 }
+
+const (
+	beginAttempt = `select @._begin_attempt($1, $2)`
+	completeInTx = `select @._complete_in_tx($1, $2, $3, $4)`
+)
 
 // BeginAttempt begins a handler's transaction, which may sit idle for as long as idle.
 // Only CommitAttempt can commit it.
-func (s Schema) BeginAttempt(ctx context.Context, conn *pgx.Conn, a model.Attempt, idle time.Duration) (pgx.Tx, error) {
-	tx, err := conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: s.sql(fmt.Sprintf(
-		`begin isolation level read committed; select @._begin_attempt(%d, %d)`, a.Owner(), min(idle.Milliseconds(), math.MaxInt32)))})
-	return tx, s.explain(err)
+func (s Schema) BeginAttempt(ctx context.Context, on *pgx.Conn, a model.Attempt, idle time.Duration) (pgx.Tx, error) {
+	// The handler may leave a role in force that has no rights in the schema, so its completion is prepared first.
+	if complete := s.sql(completeInTx); conn.PreparesStatements(on) {
+		if _, err := on.Prepare(ctx, complete, complete); err != nil {
+			return nil, s.explain(err)
+		}
+	}
+	var batch pgx.Batch
+	batch.BeginTx(pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	batch.Queue(s.sql(beginAttempt), a.Owner(), min(idle.Milliseconds(), math.MaxInt32))
+	results := on.SendBatch(ctx, &batch)
+	return results.Tx(), s.explain(results.Close())
 }
 
 // CommitAttempt completes jobs of one claim in their handler's transaction and commits
 // it, in one round trip. If any job is no longer its attempt's, nothing commits, and the
 // error satisfies IsLeaseLost. liftTimeout frees the completion from the database's
 // statement_timeout.
-func (s Schema) CommitAttempt(ctx context.Context, conn *pgx.Conn, outcomes []model.Outcome, liftTimeout bool) error {
-	var done completions
+func (s Schema) CommitAttempt(ctx context.Context, on *pgx.Conn, outcomes []model.Outcome, liftTimeout bool) error {
+	var c outcomeColumns
 	for i := range outcomes {
-		done.add(&outcomes[i])
+		c.add(&outcomes[i])
 	}
-	return s.commitAfter(ctx, conn, liftTimeout, `select @._complete_in_tx($1, $2, $3, $4)`, done.rows, done.ids, done.tokens[0], done.results)
+	args := []any{c.rows, c.ids, c.tokens[0], c.results}
+	if !conn.PreparesStatements(on) {
+		return s.commitAfter(ctx, on, liftTimeout, completeInTx, args...)
+	}
+	var batch pgx.Batch
+	batch.Queue(restoreSession, liftTimeout)
+	batch.Queue(s.sql(completeInTx), args...)
+	batch.Queue(`commit`)
+	return on.SendBatch(ctx, &batch).Close()
 }
 
 // restoreSession takes back the role that a handler's transaction began with. It cannot be a routine,
@@ -83,7 +116,7 @@ const restoreSession = `select set_config('role', coalesce(nullif(current_settin
 
 // PrepareSQLAttempt is BeginAttempt for a transaction that database/sql has begun.
 func (s Schema) PrepareSQLAttempt(ctx context.Context, tx *sql.Tx, a model.Attempt, idle time.Duration) error {
-	return s.exec(ctx, Std{tx}, `select @._begin_attempt($1, $2)`, a.Owner(), min(idle.Milliseconds(), math.MaxInt32))
+	return s.exec(ctx, Std{tx}, beginAttempt, a.Owner(), min(idle.Milliseconds(), math.MaxInt32))
 }
 
 // CompleteSQLAttempt is CommitAttempt for such a transaction and one job. The caller then commits.
@@ -92,15 +125,6 @@ func (s Schema) CompleteSQLAttempt(ctx context.Context, tx *sql.Tx, o model.Outc
 		return err
 	}
 	return s.exec(ctx, Std{tx}, `select @._complete_in_tx(null, array[$1::bigint], $2, array[$3::text])`, o.Attempt.JobID, o.Attempt.Token, o.Result)
-}
-
-// AttemptsHeld maps the Owner of each attempt that still holds its job to whether that job is cancelled.
-func (s Schema) AttemptsHeld(ctx context.Context, db DB, outcomes []*model.Outcome) (map[int64]bool, error) {
-	var c completions
-	for _, o := range outcomes {
-		c.add(o)
-	}
-	return document[map[int64]bool](ctx, s, db, `select @._attempts_held($1, $2)::text`, c.ids, c.tokens)
 }
 
 // commitAfter sends a statement and COMMIT together. If the statement fails, the server skips the COMMIT.

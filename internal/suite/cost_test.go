@@ -20,7 +20,7 @@ import (
 
 // These tests guard speed with counts, which a busy machine does not change.
 
-// statements counts what is sent to the server.
+// statements counts what is sent to the server. A batch is one round trip, and counts once.
 type statements struct{ all, claims atomic.Int64 }
 
 func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
@@ -33,13 +33,12 @@ func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.
 
 func (*statements) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
-func (*statements) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+func (s *statements) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
+	s.all.Add(1)
 	return ctx
 }
 
-func (s *statements) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {
-	s.all.Add(1)
-}
+func (*statements) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {}
 
 func (*statements) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
 
@@ -54,7 +53,7 @@ func countedDB(t *testing.T) (*pgxpool.Pool, *statements) {
 	return db, seen
 }
 
-func TestStatementsPerPull(t *testing.T) {
+func TestRoundTripsPerPull(t *testing.T) {
 	t.Parallel()
 	db, seen := countedDB(t)
 	counts := make([]int64, 31)
@@ -66,9 +65,9 @@ func TestStatementsPerPull(t *testing.T) {
 		require.Equal(t, 1, n)
 		counts[i] = seen.all.Load()
 	}
-	t.Log("statements:", counts)
+	t.Log("round trips:", counts)
 	slices.Sort(counts)
-	assert.LessOrEqual(t, counts[len(counts)/2], int64(6), "the median, since one pull in each second also does upkeep")
+	assert.LessOrEqual(t, counts[len(counts)/2], int64(4), "the median, since one pull in each second also does upkeep")
 }
 
 // Not parallel, since it counts the whole process's allocations.

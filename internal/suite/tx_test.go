@@ -135,17 +135,25 @@ func TestJobLockedBySomeoneElseCostsItsHandlerNoAttempt(t *testing.T) {
 
 func TestHandlerThatLeavesARoleInForceCompletes(t *testing.T) {
 	t.Parallel()
-	db := queuetest.NewDB(t)
-	ids := testkit.InsertTasks(t, db, 2, queue.MaxAttempts(1))
-	reg := queue.NewRegistry()
-	queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
-		_, err := tx.Exec(ctx, []string{`set local role pg_monitor`, `set local role pg_monitor; set local role none`}[job.Payload.N])
-		return err
-	})
-	queuetest.WorkAll(t, db, reg)
+	for _, mode := range []pgx.QueryExecMode{
+		pgx.QueryExecModeCacheStatement, pgx.QueryExecModeCacheDescribe, pgx.QueryExecModeDescribeExec,
+		pgx.QueryExecModeExec, pgx.QueryExecModeSimpleProtocol,
+	} {
+		t.Run(mode.String(), func(t *testing.T) {
+			t.Parallel()
+			db := testkit.Reconfigured(t, queuetest.NewDB(t), func(cfg *pgxpool.Config) { cfg.ConnConfig.DefaultQueryExecMode = mode })
+			ids := testkit.InsertTasks(t, db, 2, queue.MaxAttempts(1))
+			reg := queue.NewRegistry()
+			queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[testkit.Task]) error {
+				_, err := tx.Exec(ctx, []string{`set local role pg_monitor`, `set local role pg_monitor; set local role none`}[job.Payload.N])
+				return err
+			})
+			queuetest.WorkAll(t, db, reg)
 
-	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[0]).State)
-	assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[1]).State)
+			assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[0]).State)
+			assert.Equal(t, queue.StateCompleted, testkit.Get(t, db, ids[1]).State)
+		})
+	}
 }
 
 func TestJobIsClaimedOnlyWhenItsHandlerCanBegin(t *testing.T) {

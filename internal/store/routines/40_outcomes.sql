@@ -23,84 +23,113 @@ begin
 end
 $$;
 
+-- Inserts the alerts for jobs that have failed for good. Neither an alert nor a job that its
+-- handler inserted raises another alert.
+create or replace function @._insert_alerts(p_ids bigint[]) returns void
+language plpgsql as $$
+begin
+    perform @._insert_specs(array[a.spec], array[a.payload], f.metadata)
+    from @.alert a, lateral (
+        select array_agg(jsonb_build_object('queue.alert_for', id::text)) as metadata
+        from @.job where id = any(p_ids) and metadata->'queue.alert_for' is null) f
+    where a.one and f.metadata is not null;
+end
+$$;
+
 -- Does all that follows from the end of jobs. p_done are the completed and cancelled
 -- ones, with their queues, and their groups unless none has one. p_failed are those
 -- that have failed for good, and p_expired those of p_done that expired. p_keyed are
 -- those of any sort that have a key.
+--
+-- A transactional handler pays for a call of this with each job, and a query costs more to
+-- start than to run. So one simple query finds out which of the rarer steps are needed.
 create or replace function @._after_jobs_end(
     p_done bigint[], p_queues text[], p_groups text[], p_failed bigint[], p_expired bigint[], p_keyed bigint[], p_now timestamptz
 ) returns void
 language plpgsql as $$
 declare
-    v_unkept text[];
-    v_woken  bigint;
-    v_update record;
-    v_one_queue boolean := p_queues[1] collate "C" = all(p_queues); -- the usual case, which needs no grouping
+    v_ended     bigint[] := p_done || p_failed;
+    v_one_queue boolean := p_queues[1] collate "C" = all(p_queues);
+    v_queues    text[] := case when v_one_queue then p_queues[:1] else p_queues end;
+    v_has_dependants   boolean;
+    v_has_dependencies boolean;
+    v_limited   text[];
+    v_unkept    text[];
 begin
     if p_keyed is not null then
         perform @._release_keys(p_keyed);
     end if;
-
-    -- Neither an alert nor a job that its handler inserted raises another alert.
     if p_failed is not null then
-        perform @._insert_specs(array[a.spec], array[a.payload], f.metadata)
-        from @.alert a, lateral (
-            select array_agg(jsonb_build_object('queue.alert_for', id::text)) as metadata
-            from @.job where id = any(p_failed) and metadata->'queue.alert_for' is null) f
-        where a.one and f.metadata is not null;
+        perform @._insert_alerts(p_failed);
     end if;
     if p_failed is not null or p_expired is not null then
         perform @._insert_follow_ups(p_failed || p_expired);
     end if;
 
-    if p_done is not null or p_failed is not null then
-        v_update := @._update_dependants(p_done || p_failed);
-    end if;
-
-    if p_done is null then
+    if v_one_queue and cardinality(p_done) <= @._done_log_batch() then
+        insert into @.done_log (finished_at, queue, ids) values (p_now, p_queues[1], p_done);
+    elsif v_one_queue then
+        insert into @.done_log (finished_at, queue, ids)
+        select p_now, p_queues[1], p_done[first : first + @._done_log_batch() - 1]
+        from generate_series(1, cardinality(p_done), @._done_log_batch()) first;
+    elsif p_done is not null then
+        insert into @.done_log (finished_at, queue, ids)
+        select p_now, queue, ids[first : first + @._done_log_batch() - 1]
+        from (select queue, array_agg(id) as ids from (select unnest(p_done) as id, unnest(p_queues) collate "C" as queue) d group by queue) q,
+            generate_series(1, cardinality(ids), @._done_log_batch()) first;
+    elsif p_failed is null then
         return;
     end if;
-    if exists (select from @.dependency_count where job_id = any(p_done)) then
+
+    select exists (select from @._dependencies_on(v_ended)), exists (select from @.dependency_count where job_id = any(p_done)),
+           array(select name from @.queue_setting where name = any(v_queues) and limited),
+           array(select queue from @.retention where queue = any(v_queues) and keep = '0')
+    into v_has_dependants, v_has_dependencies, v_limited, v_unkept;
+
+    if v_has_dependants or @._snapshot_may_be_old() then
+        perform @._update_dependants(v_ended);
+    end if;
+    if v_has_dependencies then
         perform @._log_dependencies(p_done, p_now);
     end if;
     if p_groups is not null then
         perform @._leave_lines(p_queues, p_groups);
     end if;
-
-    with by_queue as materialized (
-        select p_queues[1] collate "C" as queue, p_done as ids where v_one_queue
-        union all
-        select queue, array_agg(id) from (select unnest(p_done) as id, unnest(p_queues) collate "C" as queue) d
-        where not v_one_queue group by queue
-    ), logged as (
-        insert into @.done_log (finished_at, queue, ids)
-        select p_now, queue, ids[first : first + @._done_log_batch() - 1] from by_queue, generate_series(1, cardinality(ids), @._done_log_batch()) first
-    )
-    select array_agg(queue) filter (where (select keep = '0' from @.retention where queue = q.queue)),
-           -- Under limits, a job that ends frees a slot.
-           count(@._wake(queue)) filter (where (select limited from @.queue_setting where name = q.queue))
-    into v_unkept, v_woken
-    from by_queue q;
-
+    if v_limited <> '{}' then -- under limits, a job that ends frees a slot
+        perform @._wake(queue) from unnest(v_limited) queue;
+    end if;
     -- An old snapshot may not show the dependants that keep a job from being pruned.
-    if v_unkept is not null and not @._snapshot_may_be_old() then
+    if v_unkept <> '{}' and not @._snapshot_may_be_old() then
         perform @._prune_jobs(array(select id from unnest(p_done, p_queues) d(id, queue) where queue = any(v_unkept)), p_now, @._prune_budget());
     end if;
 end
 $$;
 
--- Completes running jobs that have no key, and returns how many. It looks for each only
--- in the place where its claim left it, which saves locking it first and an index
+-- Completes running jobs that have no key, and returns their positions in the arrays. It looks for
+-- each only in the place where its claim left it, which saves locking it first and an index
 -- lookup. The id and the token must still match ("+ 0" keeps the planner off the primary key).
-create or replace function @._complete_running(p_rows tid[], p_ids bigint[], p_tokens bigint[], p_results text[]) returns integer
+create or replace function @._complete_running(p_rows tid[], p_ids bigint[], p_tokens bigint[], p_results text[]) returns integer[]
 language plpgsql as $$
 declare
-    v_now     timestamptz := clock_timestamp();
-    v_ids     bigint[];
-    v_queues  text[];
-    v_groups  text[];
-    v_grouped boolean;
+    v_now       timestamptz := clock_timestamp();
+    v_positions integer[];
+    v_ids       bigint[];
+    v_queues    text[];
+    v_groups    text[];
+    j           record;
 begin
+    if cardinality(p_rows) = 1 then -- for one job, two plain statements take much less time to start
+        delete from @.running r where r.ctid = p_rows[1] and r.id + 0 = p_ids[1] and r.token = p_tokens[1] and not r.has_key
+        returning id, run_at, started_at, attempt, queue, grp into j;
+        if not found then
+            return '{}';
+        end if;
+        insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
+        values (j.id, j.run_at, j.started_at, v_now, j.attempt, false, j.queue, nullif(p_results[1], ''));
+        perform @._after_jobs_end(array[j.id], array[j.queue], nullif(array[j.grp], '{null}'), null, null, null, v_now);
+        return '{1}';
+    end if;
+
     with ended as (
         delete from @.running r using generate_series(1, cardinality(p_rows)) i
         where r.ctid = p_rows[i] and r.id + 0 = p_ids[i] and r.token = p_tokens[i] and not r.has_key
@@ -109,13 +138,15 @@ begin
         insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
         select id, run_at, started_at, v_now, attempt, false, queue, nullif(p_results[i], '') from ended
     )
-    select array_agg(id), array_agg(queue), array_agg(grp), count(grp) > 0 into v_ids, v_queues, v_groups, v_grouped from ended;
-    perform @._after_jobs_end(v_ids, v_queues, case when v_grouped then v_groups end, null, null, null, v_now);
-    return coalesce(cardinality(v_ids), 0);
+    select array_agg(i), array_agg(id), array_agg(queue), case when count(grp) > 0 then array_agg(grp) end
+    into v_positions, v_ids, v_queues, v_groups from ended;
+    perform @._after_jobs_end(v_ids, v_queues, v_groups, null, null, null, v_now);
+    return coalesce(v_positions, '{}');
 end
 $$;
 
--- Moves each job on by its verdict. The caller has locked the jobs and their keys.
+-- Moves each job on by its verdict, and returns the states that they are left in. The caller has
+-- locked the jobs and their keys.
 --   complete  the job is done
 --   retry     the attempt failed; run again after the delay, if attempts remain
 --   crash     the same, for an attempt whose process was lost
@@ -126,17 +157,20 @@ $$;
 --   cancel    never run again
 --   expire    the same, because its time is up
 -- Only the last two apply to a job that is not running.
--- With a delay of null or -1, the job keeps its place in the queue. An error is a
--- model.Failure as JSON, or ''. If that is the failure of a batch, it gives the job's new max_batch.
+-- With a null delay, the job keeps its place in the queue. An error is a model.Failure
+-- as JSON, or ''. If that is the failure of a batch, it gives the job's new max_batch.
 --
 -- A release that has an error is a setback: the library could not run the handler's
 -- transaction. That usually passes, so the job shows the error, and waits a second
 -- before its next try, only from the third setback in a row.
 create or replace function @._apply_outcomes(p_ids bigint[], p_verdicts text[], p_delays bigint[], p_errors text[], p_results text[])
-returns void
+returns text[]
 language plpgsql as $$
 declare
     v_now     timestamptz := clock_timestamp();
+    v_at      jsonb := jsonb_build_object('at', @._utc(v_now));
+    v_states  text[];
+    v_not_running bigint[];
     v_done    bigint[];
     v_queues  text[];
     v_groups  text[];
@@ -150,84 +184,97 @@ declare
     v_behind  boolean;
 begin
     with outcome as materialized (
-        select o.id, o.verdict, nullif(o.result, '') as result, s.stored_in, s.started_at, j.queue, j.grp, j.unique_key, j.debounced,
-               case when o.verdict = 'complete' then 'completed'
-                    when o.verdict in ('cancel', 'expire') or s.cancel_requested then 'cancelled'
-                    when o.verdict = 'fail' or o.verdict in ('retry', 'crash') and s.attempt >= j.max_attempts then 'failed'
-                    else 'waiting'
-               end as state,
+        select o.id, s.started_at, j.expires_at, s.stored_in = 'running' as was_running,
+               n.state in ('completed', 'cancelled') as is_done, n.state = 'failed' as is_failed,
+               n.state not in ('completed', 'cancelled', 'failed') as runs_again,
                case when n.setbacks >= 3 then v_now + interval '1 second'
-                    when o.delay >= 0 and (o.verdict = 'snooze' or s.attempt < j.max_attempts) then v_now + @._micros(o.delay)
+                    when o.delay is not null and (o.verdict = 'snooze' or o.verdict in ('retry', 'crash') and s.attempt < j.max_attempts)
+                    then v_now + @._micros(o.delay)
                     else s.run_at
                end as run_at,
                s.attempt - (o.verdict in ('snooze', 'release', 'suspend'))::integer as attempt,
-               n.setbacks, n.setbacks <> j.setbacks as setbacks_changed,
-               case when o.error <> '' and n.setbacks not in (1, 2)
-                    then o.error::jsonb - 'max_batch' || jsonb_build_object('attempt', s.attempt, 'at', @._utc(v_now)) end as error,
-               (nullif(o.error, '')::jsonb->'max_batch')::smallint as max_batch
-        from unnest(p_ids, p_verdicts, p_delays, p_errors, p_results) o(id, verdict, delay, error, result),
+               n.setbacks, n.setbacks <> j.setbacks as setbacks_changed, j.max_attempts, j.bytes, j.priority, j.debounced,
+               least(j.max_batch, (o.failure->'max_batch')::smallint) as max_batch,
+               o.verdict, n.state, j.queue, j.kind, j.grp, j.unique_key, o.result,
+               case when o.failure is not null and n.setbacks not in (1, 2)
+                    then o.failure - 'max_batch' || jsonb_set(v_at, '{attempt}', to_jsonb(s.attempt)) end as error
+        from (select unnest(p_ids) as id, unnest(p_verdicts) collate "C" as verdict, unnest(p_delays) as delay,
+                     nullif(unnest(p_errors), '')::jsonb as failure, nullif(unnest(p_results), '') as result) o,
             lateral (select stored_in, run_at, started_at, attempt, cancel_requested from @._job_state where id = o.id limit 1) s,
-            lateral (select queue, grp, max_attempts, unique_key, debounced, setbacks from @._job_data where id = o.id limit 1) j,
-            lateral (select case when o.verdict = 'release' and o.error <> '' then least(j.setbacks + 1, 100) else 0 end as setbacks) n
+            lateral (select expires_at, max_attempts, priority, debounced, queue, kind, grp, unique_key, setbacks, max_batch, bytes
+                     from @._job_data where id = o.id limit 1) j,
+            lateral (
+                select case when o.verdict = 'complete' then 'completed'
+                            when o.verdict in ('cancel', 'expire') or s.cancel_requested then 'cancelled'
+                            when o.verdict = 'snooze' then 'scheduled'
+                            when o.verdict = 'suspend' then 'blocked'
+                            when o.verdict = 'release' then 'ready'
+                            when o.verdict = 'fail' or s.attempt >= j.max_attempts then 'failed'
+                            else 'retrying'
+                       end collate "C" as state,
+                       case when o.verdict = 'release' and o.failure is not null then least(j.setbacks + 1, 100) else 0 end as setbacks
+                offset 0) n
     ),
     from_running as (delete from @.running where id = any(p_ids)),
-    from_waiting as (delete from @.waiting where id = any(array(select id from outcome where stored_in = 'waiting'))),
-    from_blocked as (delete from @.blocked where id = any(array(select id from outcome where stored_in = 'blocked'))),
-    from_failed as (delete from @.failed where id = any(array(select id from outcome where stored_in = 'failed'))),
     to_done as (
         insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
         select id, run_at, started_at, v_now, attempt, state = 'cancelled', queue, case when state = 'completed' then result end
-        from outcome where state in ('completed', 'cancelled')
+        from outcome where is_done
     ),
     to_failed as (
         insert into @.failed (id, run_at, started_at, finished_at, attempt, queue, grp)
-        select id, run_at, started_at, v_now, attempt, queue, grp from outcome where state = 'failed'
+        select id, run_at, started_at, v_now, attempt, queue, grp from outcome where is_failed
     ),
-    to_waiting as (
+    to_waiting as ( -- as by _waiting_columns, which would read the job again
         insert into @.waiting (id, run_at, started_at, changed_at, attempt, expires_at, parked_until, bytes, priority, has_key,
                                max_batch, queue, kind, grp)
-        select o.id, o.run_at, o.started_at, v_now, o.attempt, w.expires_at, w.parked_until,
-               w.bytes + coalesce(pg_column_size(o.error), 0), w.priority, w.has_key, least(w.max_batch, o.max_batch), w.queue, w.kind, w.grp
-        from outcome o, @._waiting_columns(o.id, o.run_at, o.attempt) w where o.state = 'waiting'
+        select id, run_at, started_at, v_now, attempt, expires_at, @._parked_until(grp, run_at), bytes + coalesce(pg_column_size(error), 0),
+               priority, unique_key is not null, case when attempt + 1 >= max_attempts then 1 else max_batch end, queue, kind, grp
+        from outcome where runs_again
     ),
     detail as (
         insert into @.job_detail as d (id, snoozes, crashes, setbacks, max_batch, errors)
         select id, (verdict = 'snooze')::integer, (verdict = 'crash')::integer, setbacks, max_batch,
-               case when error is not null then jsonb_build_array(error) end
+               '[]'::jsonb || error
         from outcome where verdict in ('snooze', 'crash') or setbacks_changed or error is not null
         on conflict (id) do update
         set snoozes = least(d.snoozes + excluded.snoozes, 2000000000), crashes = least(d.crashes + excluded.crashes, 100),
-            setbacks = excluded.setbacks, max_batch = least(d.max_batch, excluded.max_batch),
+            setbacks = excluded.setbacks, max_batch = excluded.max_batch,
             -- The first error and the latest 49 are kept.
             errors = case when excluded.errors is null then d.errors
                           when jsonb_array_length(d.errors) >= 50 then (d.errors - 1) || excluded.errors
                           else coalesce(d.errors, '[]') || excluded.errors end
     )
-    select array_agg(id) filter (where state in ('completed', 'cancelled')),
-           array_agg(queue) filter (where state in ('completed', 'cancelled')),
-           case when count(grp) > 0 then array_agg(grp) filter (where state in ('completed', 'cancelled')) end,
-           array_agg(id) filter (where state = 'failed'), array_agg(id) filter (where verdict = 'expire'),
-           array_agg(id) filter (where state = 'waiting' and verdict = 'suspend'),
-           array_agg(result) filter (where state = 'waiting' and verdict = 'suspend'),
-           array_agg(id) filter (where state <> 'waiting' and unique_key is not null),
-           array_agg(unique_key) filter (where state = 'waiting' and debounced),
-           array_agg(distinct queue) filter (where state in ('waiting', 'failed')),
-           bool_or(state = 'waiting' and run_at < v_now and verdict <> 'suspend')
-    into v_done, v_queues, v_groups, v_failed, v_expired, v_waiters, v_steps, v_keyed, v_keys, v_wake, v_behind
+    select array_agg(state), array_agg(id) filter (where not was_running),
+           array_agg(id) filter (where is_done), array_agg(queue) filter (where is_done),
+           case when count(grp) > 0 then array_agg(grp) filter (where is_done) end,
+           array_agg(id) filter (where is_failed), array_agg(id) filter (where verdict = 'expire'),
+           array_agg(id) filter (where state = 'blocked'), array_agg(result) filter (where state = 'blocked'),
+           array_agg(id) filter (where unique_key is not null and not runs_again), array_agg(unique_key) filter (where debounced and runs_again),
+           array_agg(queue) filter (where not is_done), bool_or(runs_again and run_at < v_now and state <> 'blocked')
+    into v_states, v_not_running, v_done, v_queues, v_groups, v_failed, v_expired, v_waiters, v_steps, v_keyed, v_keys, v_wake, v_behind
     from outcome;
 
+    if v_not_running is not null then
+        with from_waiting as (delete from @.waiting where id = any(v_not_running)),
+             from_blocked as (delete from @.blocked where id = any(v_not_running))
+        delete from @.failed where id = any(v_not_running);
+    end if;
     if v_waiters is not null then
         perform @._suspend_jobs(v_waiters, v_steps);
     end if;
-    perform @._after_jobs_end(v_done, v_queues, v_groups, v_failed, v_expired, v_keyed, v_now);
+    if v_done is not null or v_failed is not null then
+        perform @._after_jobs_end(v_done, v_queues, v_groups, v_failed, v_expired, v_keyed, v_now);
+    end if;
     if v_keys is not null then
         perform @._supersede_retries(v_keys);
     end if;
     if v_behind then
         perform @._wake_all();
     elsif v_wake is not null then
-        perform @._wake(queue) from unnest(v_wake) queue;
+        perform @._wake(queue) from (select unnest(v_wake) collate "C" as queue group by 1) q;
     end if;
+    return v_states;
 end
 $$;
 
@@ -246,52 +293,48 @@ $$;
 
 -- Records a pool's outcomes. The token fences each one: an attempt that has lost its
 -- job matches no row. Jobs that someone else has locked are skipped, so that they
--- neither hold up the batch nor deadlock it, and their ids are returned.
+-- neither hold up the batch nor deadlock it.
 --
--- Completions, the usual case, come in arrays of their own (p_done_*), and the other
--- outcomes in those that follow.
+-- Most outcomes are completions, which have an element in p_rows and no verdict, and the arrays
+-- after p_tokens end at their last value. For the same reason, the result lists only the outcomes that
+-- _complete_running did not store: their positions, and the states that their jobs are left in.
+-- That is 'running' for a job that was skipped, and '' for one that its attempt has lost.
 create or replace function @._record_outcomes(
-    p_lease bigint, p_done_rows tid[], p_done_ids bigint[], p_done_tokens bigint[], p_done_results text[],
-    p_ids bigint[], p_tokens bigint[], p_verdicts text[], p_delays bigint[], p_errors text[], p_steps text[]
-) returns bigint[]
-language plpgsql @pinned_plans set lock_timeout = '20ms' as $$
+    p_lease bigint, p_ids bigint[], p_tokens bigint[], p_rows tid[], p_verdicts text[], p_delays bigint[], p_errors text[], p_results text[],
+    out positions integer[], out states text[]
+) language plpgsql @pinned_plans set lock_timeout = '20ms' as $$
 declare
     -- Marks this backend as the lease's, to be ended if the client goes silent.
-    v_marked boolean := pg_try_advisory_xact_lock_shared(@._owner_lock(p_lease));
-    v_count  integer := 0;
-    v_locked bigint[];
+    v_marked    boolean := pg_try_advisory_xact_lock_shared(@._owner_lock(p_lease));
+    v_completed integer[];
+    v_free      integer[];
 begin
-    if cardinality(p_done_ids) > 0 then
+    if p_rows is not null then
         begin
-            v_count := @._complete_running(p_done_rows, p_done_ids, p_done_tokens, p_done_results);
+            v_completed := @._complete_running(p_rows, p_ids, p_tokens, p_results);
         exception when lock_not_available or deadlock_detected then
             null;
         end;
-        if v_count = cardinality(p_done_ids) then
-            p_done_ids := null;
+        if cardinality(v_completed) = cardinality(p_ids) then
+            return;
         end if;
-    end if;
-    if p_done_ids is null and p_ids is null then
-        return '{}';
     end if;
 
     with outcome as materialized (
-        select o.*, exists (select from @.running where id = o.id and token = o.token for update skip locked)
-                    and (not r.has_key or @._try_lock_keys(array[o.id]) <> '{}') as free
-        from (
-            select id, token, 'complete' as verdict, null::bigint as delay, null as error, result
-            from unnest(p_done_ids, p_done_tokens, p_done_results) o(id, token, result)
-            union all
-            select * from unnest(p_ids, p_tokens, p_verdicts, p_delays, p_errors, p_steps)
-        ) o, lateral (select has_key from @.running where id = o.id and token = o.token limit 1) r
+        select i, exists (
+            select from (select id, has_key from @.running where id = p_ids[i] and token = p_tokens[i] offset 0 for update skip locked) r
+            where not has_key or @._try_lock_keys(array[id]) <> '{}') as free
+        from generate_series(1, cardinality(p_ids)) i where i not in (select unnest(v_completed))
     )
-    select array_agg(id) filter (where free), array_agg(verdict) filter (where free), array_agg(delay) filter (where free),
-           array_agg(error) filter (where free), array_agg(result) filter (where free), array_agg(id) filter (where not free)
-    into p_ids, p_verdicts, p_delays, p_errors, p_done_results, v_locked
+    select array_agg(i) filter (where free), array_agg(p_ids[i]) filter (where free),
+           array_agg(coalesce(nullif(p_verdicts[i], ''), 'complete')) filter (where free), array_agg(p_delays[i]) filter (where free),
+           array_agg(p_errors[i]) filter (where free), array_agg(p_results[i]) filter (where free), array_agg(i) filter (where not free),
+           array_agg(coalesce((select 'running' from @.running where id = p_ids[i] and token = p_tokens[i]), '')) filter (where not free)
+    into v_free, p_ids, p_verdicts, p_delays, p_errors, p_results, positions, states
     from outcome;
-    if p_ids is not null then
-        perform @._apply_outcomes(p_ids, p_verdicts, p_delays, p_errors, p_done_results);
+    if v_free is not null then
+        positions := positions || v_free;
+        states := states || @._apply_outcomes(p_ids, p_verdicts, p_delays, p_errors, p_results);
     end if;
-    return coalesce(v_locked, '{}');
 end
 $$;

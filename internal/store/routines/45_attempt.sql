@@ -36,9 +36,10 @@ declare
     v_count integer := cardinality(p_ids);
     v_keyed integer;
     v_owned integer;
+    v_guard refcursor := 'queue_commit_guard';
 begin
-    execute 'close queue_commit_guard';
-    if v_count = 1 and @._complete_running(p_rows, p_ids, array[p_token], p_results) = 1 then
+    close v_guard;
+    if v_count = 1 and @._complete_running(p_rows, p_ids, array[p_token], p_results) <> '{}' then
         return;
     end if;
 
@@ -70,15 +71,5 @@ begin
     end if;
     insert into @.job_detail (id, progress) values (p_id, p_progress) on conflict (id) do update set progress = excluded.progress;
     return true;
-end
-$$;
-
--- What recording their outcomes will find of these attempts, for a pool that reports on them: a
--- JSON object from the Owner of each that still holds its job, to whether that job is cancelled.
-create or replace function @._attempts_held(p_ids bigint[], p_tokens bigint[]) returns json
-language plpgsql stable @pinned_plans as $$
-begin
-    return (select coalesce(json_object_agg(o.id # o.token, r.cancel_requested), '{}') from unnest(p_ids, p_tokens) o(id, token),
-            lateral (select cancel_requested from @.running where id = o.id and token = o.token limit 1) r);
 end
 $$;
