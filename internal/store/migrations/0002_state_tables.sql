@@ -396,6 +396,22 @@ alter table queue_setting add limited boolean not null generated always as
 alter table turn add unnumbered bigint[], add credit integer[];
 delete from turn;
 
+-- Where claims start reading a group that has many dead index entries. Rows are only added,
+-- and of a group's rows the last in group_cursor_latest holds.
+create table group_cursor (
+    until    timestamptz not null,
+    after_at timestamptz not null,
+    after_id bigint not null,
+    kinds    bigint not null, -- a hash, as in turn
+    priority smallint not null,
+    queue    text collate "C" not null,
+    grp      text collate "C" not null
+) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+
+alter table group_cursor replica identity full;
+create index group_cursor_latest on group_cursor (queue, kinds, priority, grp, until, after_at, after_id);
+create index group_cursor_until on group_cursor (until);
+
 -- Who makes a claim, and what it can run.
 create type _claimer as (
     lease    bigint,
@@ -492,8 +508,10 @@ alter table waiting add primary key (id);
 -- Jobs with no group, in the order of a claim.
 create index waiting_due on waiting (queue, priority, run_at, id) where grp is null;
 create index waiting_expiry on waiting (expires_at) where expires_at is not null;
--- Grouped jobs that are due, for the walk from group to group.
-create index waiting_group_due on waiting (queue, priority, grp, run_at, id) where grp is not null and parked_until is null;
+-- Grouped jobs that are due, for the walk from group to group. 81_group_indexes.sql explains these two.
+create index waiting_group_due on waiting (queue, priority, grp desc, run_at, id) where grp is not null and parked_until is null;
+create index waiting_group_kind on waiting (hashtextextended(queue, priority), hashtextextended(kind, 0), grp desc, run_at, id)
+    where grp is not null and parked_until is null;
 -- Grouped jobs that are kept out of that walk: not yet due, over their group's rate,
 -- or, with no end time, behind another job of an ordered group.
 create index waiting_parked on waiting (queue, parked_until, grp, id) where parked_until is not null;

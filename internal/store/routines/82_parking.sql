@@ -52,46 +52,77 @@ begin
 end
 $$;
 
--- Parks the jobs of groups that cannot start any, and returns how many.
---
--- In an ordered group, the jobs behind the head of the line (p_heads) are parked until
--- it ends. The head is locked meanwhile, so whoever ends it is sure to see them.
--- A group that is over its rate is parked until p_untils, provided that it is small:
--- moving its jobs out and back must cost less than stepping over it until then.
-create or replace function @._park_groups(
-    p_queue text, p_priority smallint, p_groups text[], p_heads bigint[], p_untils timestamptz[], p_now timestamptz
+-- Locks up to p_limit of a group's due jobs with ids above p_above, from the first.
+create or replace function @._lock_to_park(
+    p_queue text, p_priority smallint, p_group text, p_only_kind text, p_kinds text[], p_above bigint, p_limit integer
+) returns tid[]
+language plpgsql as $$
+begin
+    return array(
+        select locked.ctid from @._due_in_group(p_queue, p_priority, p_group, p_only_kind, p_kinds, '-infinity', 0) due, lateral (
+            select ctid from @.waiting
+            where ctid = due.row_id and queue = p_queue and parked_until is null and id + 0 > p_above for update skip locked) locked
+        limit p_limit);
+end
+$$;
+
+-- In ordered groups, parks the jobs behind the head of the line (p_heads) until it ends, and
+-- returns how many. The head is locked meanwhile, so whoever ends it is sure to see them.
+create or replace function @._park_followers(
+    p_queue text, p_priority smallint, p_kinds text[], p_groups text[], p_only_kinds text[], p_heads bigint[]
 ) returns integer
 language plpgsql as $$
 declare
-    v_rows   tid[];
-    v_untils timestamptz[];
+    v_rows tid[] := array(
+        select unnest(@._lock_to_park(p_queue, p_priority, name, only_kind, p_kinds, head, 100))
+        from unnest(p_groups, p_only_kinds, p_heads) g(name, only_kind, head)
+        where head is not null and coalesce(
+            (select true from @.failed where id = head for update skip locked),
+            (select true from @.waiting where id = head for update skip locked),
+            (select true from @.blocked where id = head for update skip locked))
+        limit 2000);
 begin
-    select array_agg(row), array_agg(until) into v_rows, v_untils from (
-        select j.ctid as row, g.until
-        from (
-            select name, head, 'infinity'::timestamptz as until, 100 as most
-            from unnest(p_groups, p_heads) g(name, head)
-            where head is not null and coalesce(
-                (select true from @.failed where id = head for update skip locked),
-                (select true from @.waiting where id = head for update skip locked),
-                (select true from @.blocked where id = head for update skip locked))
-            union all
-            select name, 0, until, most
-            from unnest(p_groups, p_heads, p_untils) g(name, head, until),
-                 lateral (select least(1000, greatest(0, 8 * date_part('epoch', until - p_now)))::integer as most) m
-            where head is null and until is not null and (
-                select id from @.waiting
-                where parked_until is null and queue = p_queue and priority = p_priority and grp = g.name
-                order by run_at, id offset most limit 1) is null
-        ) g,
-        lateral (
-            select ctid from @.waiting
-            where parked_until is null and queue = p_queue and priority = p_priority and grp = g.name and id + 0 > g.head
-            order by run_at, id limit g.most for update skip locked) j
-        limit 2000
-    ) p;
-    update @.waiting j set parked_until = p.until from unnest(v_rows, v_untils) p(row, until) where j.ctid = p.row;
-    return coalesce(cardinality(v_rows), 0);
+    update @.waiting set parked_until = 'infinity' where ctid = any(v_rows);
+    return cardinality(v_rows);
+end
+$$;
+
+-- Parks about p_budget jobs of groups that are over their rates until p_untils, and returns how many.
+--
+-- Moving a group's jobs out and back must cost less than stepping over the group until then. So only
+-- small groups are parked, and only the very smallest unless the steps delay other jobs (p_urgent).
+-- Finding that a group is too large has a cost too, so it starts anywhere, and stops once most are.
+create or replace function @._park_over_rate(
+    p_queue text, p_priority smallint, p_kinds text[], p_groups text[], p_only_kinds text[], p_untils timestamptz[],
+    p_urgent boolean, p_budget integer, p_now timestamptz
+) returns integer
+language plpgsql as $$
+declare
+    v_first   integer := random() * cardinality(p_groups);
+    v_misses  integer := 0; -- how many more groups were too large than were parked
+    v_parked  integer := 0;
+    v_seconds float;
+    v_most    integer;
+    v_rows    tid[];
+    g         integer;
+begin
+    for i in 1 .. cardinality(p_groups) loop
+        g := (v_first + i) % cardinality(p_groups) + 1;
+        continue when p_untils[g] is null;
+        v_seconds := date_part('epoch', p_untils[g] - p_now);
+        v_most := case when p_urgent then least(1000, 8 * v_seconds) else least(4, v_seconds / 4) end;
+        perform from @._due_in_group(p_queue, p_priority, p_groups[g], p_only_kinds[g], p_kinds, '-infinity', 0) offset v_most limit 1;
+        if found then
+            v_misses := v_misses + 1;
+        else
+            v_rows := @._lock_to_park(p_queue, p_priority, p_groups[g], p_only_kinds[g], p_kinds, 0, v_most);
+            update @.waiting set parked_until = p_untils[g] where ctid = any(v_rows);
+            v_parked := v_parked + cardinality(v_rows);
+            v_misses := v_misses - 1;
+        end if;
+        exit when v_misses > 3 or v_parked >= p_budget;
+    end loop;
+    return v_parked;
 end
 $$;
 
@@ -137,6 +168,7 @@ create or replace function @._tidy_groups(p_lease bigint, p_now timestamptz) ret
 language plpgsql as $$
 declare
     v_count  integer;
+    v_more   boolean;
     v_queues text[];
     v_groups text[];
 begin
@@ -152,11 +184,23 @@ begin
 
     delete from @.turn where ctid = any(array(
         select ctid from @.turn where at < p_now - interval '1 day' order by at limit 1000 for update skip locked));
+    delete from @.group_cursor where ctid = any(array(
+        select ctid from @.group_cursor where until <= p_now order by until limit 10000 for update skip locked));
     delete from @.start_log where ctid = any(array(
         select ctid from @.start_log where until <= p_now - interval '1 minute' -- a claim in flight counts from an earlier time
         order by until limit 10000 for update skip locked));
     get diagnostics v_count = row_count;
-    return coalesce((select bool_or(@._unpark_due(name, p_now)) from @.lease, unnest(@._queues_of(queues)) name where id = p_lease), false)
-        or v_count = 10000;
+
+    -- A pool may have thousands of queues, so this visits only those that have parked jobs.
+    with recursive parked(queue, first_at) as (
+        select '' collate "C", null::timestamptz
+        union all
+        select next.* from parked, lateral (
+            select queue, parked_until from @.waiting where parked_until is not null and queue > parked.queue
+            order by queue, parked_until limit 1) next
+    )
+    select coalesce(bool_or(@._unpark_due(queue, p_now)), false) into v_more from parked
+    where first_at <= p_now and (select queues ?| array[queue, '*'] from @.lease where id = p_lease);
+    return v_count = 10000 or v_more;
 end
 $$;

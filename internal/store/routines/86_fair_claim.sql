@@ -63,7 +63,8 @@ declare
     v_positions json[];
     v_bytes     bigint := @._reply_budget();
     v_truncated boolean := false;
-    v_grouped   boolean := false;
+    v_turns     boolean;        -- this priority has grouped jobs for the claimer
+    v_grouped   boolean := false; -- some priority has
     v_moved     boolean := false;
     v_next      timestamptz;
     v_scan      interval := '0';
@@ -125,22 +126,20 @@ begin
         for v_cursor in
             select c.priority, coalesce(first.run_at, v_now) as at, coalesce(first.id - 1, 0) as id,
                    first.id is not null as has_ungrouped, clock_timestamp() - v_now as scan,
-                   -- Dead index entries lie before the group that was served last, so look after it first.
-                   (select true from unnest(array[t.served[c.priority], '']) after, lateral (
-                        select from @.waiting
-                        where parked_until is null and queue = p_queue and priority = c.priority and grp > after
-                        order by grp, run_at limit 1) j
-                    limit 1) is not null as has_grouped
+                   -- Most priorities are never used, and one probe tells so for all kinds.
+                   case when t.served[c.priority] <> '' or (select true from @._next_group(p_queue, c.priority, ''))
+                        then @._kinds_to_read(p_queue, c.priority, p_claimer.kinds, t.served[c.priority]) else '{}' end as kinds
             from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id)
             left join lateral @._first_after(p_queue, c.priority, p_claimer.kinds, c.at, c.id, v_now) first on true
         loop
             v_positions := v_positions || json_build_object('priority', v_cursor.priority, 'after_at', @._utc(v_cursor.at), 'after_id', v_cursor.id);
             v_scan := v_cursor.scan;
-            v_grouped := v_grouped or v_cursor.has_grouped;
-            continue when v_room = 0 or v_bytes < 0 or p_connections < 0 or not (v_cursor.has_ungrouped or v_cursor.has_grouped);
+            v_turns := v_cursor.kinds is distinct from '{}';
+            v_grouped := v_grouped or v_turns;
+            continue when v_room = 0 or v_bytes < 0 or p_connections < 0 or not (v_cursor.has_ungrouped or v_turns);
 
-            if v_cursor.has_grouped then
-                v_taken := @._take_turns(p_claimer, s, p_queue, v_cursor.priority,
+            if v_turns then
+                v_taken := @._take_turns(p_claimer, s, p_queue, v_cursor.priority, v_cursor.kinds, v_kinds,
                     case when s.ordered or s.has_group_settings or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
                     v_cursor.at, v_cursor.id, case when v_counting then v_seq end, v_now,
                     t.served[v_cursor.priority], t.credit[v_cursor.priority], v_bytes, p_connections);
@@ -156,7 +155,7 @@ begin
             else -- there are no turns to take
                 select rows, coalesce(groups, '{}'), bytes, connections, v_truncated or truncated
                 into v_rows, v_groups, v_bytes, p_connections, v_truncated
-                from @._pick_jobs(p_claimer, p_queue, v_cursor.priority, '{""}', '{1}', null, null,
+                from @._pick_jobs(p_claimer, p_queue, v_cursor.priority, null, null, '{""}', null, '{1}', null, null,
                     v_room, v_room, v_cursor.at, v_cursor.id, v_now, v_bytes, p_connections);
                 return query select * from @._start_jobs(p_claimer, v_rows, case when v_counting then v_seq end, v_now);
             end if;

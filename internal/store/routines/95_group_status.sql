@@ -81,10 +81,7 @@ begin
         with recursive walk(priority, grp, place) as (
             select priority, ''::text collate "C", 0 from generate_series(-4, 4) priority where p_group is null
             union all
-            select w.priority, j.grp, w.place + 1 from walk w, lateral (
-                select grp from @.waiting
-                where grp is not null and parked_until is null and queue = s.name and priority = w.priority and grp > w.grp
-                order by grp, run_at limit 1) j
+            select w.priority, next.name collate "C", w.place + 1 from walk w, @._next_group(s.name, w.priority::smallint, w.grp) next
             where w.place < 250
         ), candidate as materialized (
             select grp, sum(calls) as running from (

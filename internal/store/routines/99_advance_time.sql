@@ -26,6 +26,7 @@ begin
     update @.sent_signal set sent_at = sent_at - p_by;
     update @.start_log set at = at - p_by, until = until - p_by;
     update @.turn set at = at - p_by;
+    update @.group_cursor set until = until - p_by, after_at = after_at - p_by;
     update @.subscription set created_at = created_at - p_by;
     update @.sql_worker set seen_at = seen_at - p_by;
     update @.retention set changed_at = changed_at - p_by;
