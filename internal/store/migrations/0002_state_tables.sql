@@ -144,6 +144,7 @@ create table waiting (
     expires_at   timestamptz,
     parked_until timestamptz,      -- for a grouped job that claims need not look at yet
     attempt      integer not null default 0,
+    replacements integer not null default 0, -- how often Debounce has changed the row; see the primary key
     bytes        integer not null, -- what the job adds to a claim's reply
     priority     smallint not null,
     has_key      boolean not null,
@@ -504,17 +505,21 @@ alter table job add primary key (id);
 create index job_scheduled on job (schedule, id) where schedule is not null;
 create index job_debounced on job (unique_key, id) where debounced;
 
-alter table waiting add primary key (id);
+-- An id has one row. But to check that a key is unique, PostgreSQL visits every dead version with
+-- the same key. Under an old snapshot, each debounced insert would then cost more than the last.
+alter table waiting add primary key (id, replacements);
+-- In an index that ends in id no two jobs are equal, so looking for duplicates to merge would be wasted.
 -- Jobs with no group, in the order of a claim.
-create index waiting_due on waiting (queue, priority, run_at, id) where grp is null;
+create index waiting_due on waiting (queue, priority, run_at, id) with (deduplicate_items = off) where grp is null;
 create index waiting_expiry on waiting (expires_at) where expires_at is not null;
 -- Grouped jobs that are due, for the walk from group to group. 81_group_indexes.sql explains these two.
-create index waiting_group_due on waiting (queue, priority, grp desc, run_at, id) where grp is not null and parked_until is null;
+create index waiting_group_due on waiting (queue, priority, grp desc, run_at, id)
+    with (deduplicate_items = off) where grp is not null and parked_until is null;
 create index waiting_group_kind on waiting (hashtextextended(queue, priority), hashtextextended(kind, 0), grp desc, run_at, id)
-    where grp is not null and parked_until is null;
+    with (deduplicate_items = off) where grp is not null and parked_until is null;
 -- Grouped jobs that are kept out of that walk: not yet due, over their group's rate,
 -- or, with no end time, behind another job of an ordered group.
-create index waiting_parked on waiting (queue, parked_until, grp, id) where parked_until is not null;
+create index waiting_parked on waiting (queue, parked_until, grp, id) with (deduplicate_items = off) where parked_until is not null;
 -- Each group's jobs in the order of their ids: its line.
 create index waiting_line on waiting (queue, grp, id) where grp is not null;
 
