@@ -2,50 +2,40 @@
 
 package faults
 
+import "github.com/queue/queue"
+
+// delivery is the event of one batch, for one subscription.
+type delivery struct {
+	batch        int64
+	subscription string
+}
+
 // checkSubscriptions requires that each event which was committed has one job for each subscription.
 // The other checks require that each of those completed, and took effect once.
 func (a *audit) checkSubscriptions() {
-	type delivery struct {
-		batch int64
-		kind  string
-	}
-	jobs := map[delivery]int{}
-	for _, job := range a.jobs {
-		jobs[delivery{job.script.Batch, job.kind}]++
-	}
 	for _, batch := range a.client.published {
 		for _, name := range subscriptions {
-			if n := jobs[delivery{batch, announced{}.Kind() + "/" + name}]; n != 1 {
+			if n := a.deliveries[delivery{batch, name}]; n != 1 {
 				a.violated("the event of batch %d reached the subscription %s %d times", batch, name, n)
 			}
 		}
 	}
 }
 
-// checkDependants requires that no handler began its script before the jobs that it waited for had
+// checkDependant requires that no handler began its script before the jobs that it waited for had
 // ended. A dependant that was stranded has not reached its expected state, which is checked elsewhere.
-func (a *audit) checkDependants() {
-	for r, w := range a.runs {
-		want := a.client.want[r.job]
+func (a *audit) checkDependant(id int64, want *expectation) {
+	for _, w := range a.runsOf(id) {
 		if want.neverRuns {
-			a.violated("job %d ran, though its dependency was cancelled", r.job)
+			a.violated("job %d ran, though it should never have been released", id)
 		}
-		for _, id := range want.after {
-			if dependency := a.jobs[id]; dependency == nil || dependency.finished == 0 || dependency.finished > w.start {
-				a.violated("job %d started before its dependency, job %d, had ended", r.job, id)
+		if w.start < want.notBefore {
+			a.violated("job %d started before its dependency was deleted", id)
+		}
+		for _, dependency := range want.after {
+			if finished := a.finishedAt[dependency]; finished == 0 || finished > w.start {
+				a.violated("job %d started before its dependency, job %d, had ended", id, dependency)
 			}
-		}
-	}
-}
-
-func (a *audit) checkFollowUps() {
-	followUps := map[int64]int{}
-	for _, job := range a.jobs {
-		followUps[job.followUpFor]++
-	}
-	for id, want := range a.client.want {
-		if followUps[id] != want.followUps {
-			a.violated("job %d has %d follow-ups, not %d", id, followUps[id], want.followUps)
 		}
 	}
 }
@@ -82,9 +72,12 @@ func (a *audit) checkSteps() {
 		effects[id] = append(effects[id], name)
 		return nil
 	})
-	for _, job := range a.jobs {
+	for _, job := range a.workflows {
 		got, want := effects[job.id], first[step{job.id, txStep}].Value
-		if job.kind == (workflow{}).Kind() && (len(got) != 1 || got[0] != want) {
+		if job.state == queue.StateCancelled && want == "" && len(got) <= 1 {
+			continue // it was cancelled before the step had returned, and perhaps before it had committed
+		}
+		if len(got) != 1 || got[0] != want {
 			a.violated("the transactional step of job %d returned %q, and took effect in %q", job.id, want, got)
 		}
 	}

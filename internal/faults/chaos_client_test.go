@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,6 +22,7 @@ import (
 // client is the application in a chaos run. It keeps, in memory, its own account
 // of what it committed.
 type client struct {
+	t          *testing.T
 	ctx        context.Context
 	db         *pgxpool.Pool
 	waiter     *queue.Waiter
@@ -29,9 +31,10 @@ type client struct {
 
 	mu        sync.Mutex // guards the rest
 	committed map[int64]bool
-	want      map[int64]expectation
+	want      map[int64]*expectation
 	published []int64 // the batches that published an event
 	told      map[string]int
+	problems  []string // what it found wrong on the way
 }
 
 // expectation is what must become of a job.
@@ -42,15 +45,16 @@ type expectation struct {
 
 	followUps int
 	after     []int64 // the jobs that must end before its script begins
+	notBefore int64   // the earliest time for its script to begin
 	neverRuns bool
 }
 
 func newClient(s *scene) *client {
 	s.exec(`create table batch (n bigint primary key, committed boolean not null)`)
 	return &client{
-		ctx: s.t.Context(), db: s.db, waiter: queue.NewWaiter(s.db),
+		t: s.t, ctx: s.t.Context(), db: s.db, waiter: queue.NewWaiter(s.db),
 		committed: map[int64]bool{0: true}, // the library's own inserts: ticks, alerts and follow-ups
-		want:      map[int64]expectation{}, told: map[string]int{},
+		want:      map[int64]*expectation{}, told: map[string]int{},
 	}
 }
 
@@ -98,10 +102,32 @@ func (c *client) persist(fn func() error) error {
 	}
 }
 
-func (c *client) expect(id int64, e expectation) {
+// expect notes what must become of jobs. They share the note, which saves memory in a long run.
+func (c *client) expect(e expectation, ids ...int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.want[id] = e
+	for _, id := range ids {
+		c.want[id] = &e
+	}
+}
+
+// jobs counts those that it has committed.
+func (c *client) jobs() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.want)
+}
+
+// report logs an error at once, and keeps it as a violation. The run goes on, so that it is still audited.
+func (c *client) report(during string, err error) {
+	if err == nil {
+		return
+	}
+	problem := fmt.Sprintf("%s: %v", during, err)
+	c.t.Log("violation:", problem)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.problems = append(c.problems, problem)
 }
 
 // insert commits one job, which must end in state.
@@ -116,7 +142,7 @@ func (c *client) insertExpecting(p queue.Payload, e expectation, opts ...queue.I
 		return err
 	})
 	if err == nil {
-		c.expect(in.ID, e)
+		c.expect(e, in.ID)
 	}
 	return in.ID, err
 }
@@ -124,6 +150,11 @@ func (c *client) insertExpecting(p queue.Payload, e expectation, opts ...queue.I
 // steer commits Cancel, Retry or Delete.
 func (c *client) steer(action func(context.Context, queue.DB, int64) error, id int64) error {
 	return c.transact(func(tx pgx.Tx, _ int64) error { return action(c.ctx, tx, id) })
+}
+
+func (c *client) get(id int64) (job *queue.Info, err error) {
+	err = c.persist(func() (err error) { job, err = queue.Get(c.ctx, c.db, id); return err })
+	return job, err
 }
 
 // wait requires the job to end in state.

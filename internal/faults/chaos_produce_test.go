@@ -15,7 +15,11 @@ import (
 	"github.com/queue/queue"
 )
 
-const batchEvery = 120 * time.Millisecond
+const (
+	batchEvery = 120 * time.Millisecond
+	fanIn      = 50      // how many of a batch's jobs its summary waits for
+	maxBacklog = 100_000 // so that jobs are worked while the faults come, and not afterwards
+)
 
 // order is a job that the producer is about to insert.
 type order struct {
@@ -41,35 +45,63 @@ func (c *client) produce(p plan, random *rand.Rand) error {
 	start := time.Now()
 	for n := 0; n < batches; {
 		time.Sleep(time.Until(start.Add(time.Duration(n) * batchEvery)))
+		if n%20 == 0 {
+			if err := c.awaitRoom(); err != nil {
+				return err
+			}
+		}
 		orders, keep := drawBatch(random, size), random.IntN(11) > 0
-		var inserted []queue.Inserted
-		err := c.transact(func(tx pgx.Tx, batch int64) (err error) {
+		var (
+			ids     []int64
+			summary queue.Inserted
+		)
+		err := c.transact(func(tx pgx.Tx, batch int64) error {
 			payloads := make([]queue.Payload, len(orders))
 			for i, o := range orders {
 				payloads[i] = o.payload(batch)
 			}
-			if inserted, err = queue.InsertMany(c.ctx, tx, payloads); err == nil && !keep {
+			inserted, err := queue.InsertMany(c.ctx, tx, payloads)
+			if err != nil {
+				return err
+			}
+			ids = queue.IDs(inserted)
+			if summary, err = queue.Insert(c.ctx, tx, plain{Batch: batch}, queue.AfterEnd(summarized(ids)...)); err == nil && !keep {
 				time.Sleep(5 * time.Millisecond) // time for a pool to see what it must not
 				return errRollback
 			}
 			return err
 		})
 		if errors.Is(err, errRollback) {
-			c.rolledBack += len(orders)
+			c.rolledBack += len(orders) + 1
 			continue
 		} else if err != nil {
-			return fmt.Errorf("produce: %w", err)
+			return err
 		}
-		for i, in := range inserted {
-			if orders[i].Doomed {
-				c.expect(in.ID, expectation{state: queue.StateFailed, alerts: 1})
-			} else {
-				c.expect(in.ID, expectation{state: queue.StateCompleted})
+		c.expect(expectation{state: queue.StateCompleted, after: summarized(ids)}, summary.ID)
+		c.expect(expectation{state: queue.StateCompleted}, ids...)
+		for i, o := range orders {
+			if o.Doomed {
+				c.expect(expectation{state: queue.StateFailed, alerts: 1}, ids[i])
 			}
 		}
 		n++
 	}
 	return nil
+}
+
+// summarized returns the jobs that a batch's summary waits for. The last ones include those of other queues.
+func summarized(ids []int64) []int64 { return slices.Clone(ids[max(len(ids)-fanIn, 0):]) }
+
+// awaitRoom waits until the backlog is below its bound.
+func (c *client) awaitRoom() error {
+	for deadline := time.Now().Add(2 * patience); time.Now().Before(deadline); time.Sleep(500 * time.Millisecond) {
+		var backlog int
+		err := c.persist(func() error { return c.db.QueryRow(c.ctx, countUnfinished).Scan(&backlog) })
+		if err != nil || backlog < maxBacklog {
+			return err
+		}
+	}
+	return errors.New("the backlog does not shrink")
 }
 
 // drawBatch returns size ordinary jobs, a burst for one limited queue, and a job to pull.

@@ -36,17 +36,23 @@ var stories = []story{
 	{"After", (*client).after},
 	{"Before", (*client).before},
 	{"OnFailure", (*client).onFailure},
+	{"expired dependency", (*client).expiredDependency},
+	{"deleted dependency", (*client).deletedDependency},
 	{"steps", (*client).steps},
+	{"cancelled steps", (*client).cancelledSteps},
+	{"Unique steps", (*client).uniqueSteps},
+	{"Debounce steps", (*client).debouncedSteps},
 }
 
 // urgent puts a story's job ahead of any backlog.
 var urgent = queue.Priority(4)
 
+// retell tells a story at least once, and until the run has finished.
 func (c *client) retell(s story, random *rand.Rand, finished *atomic.Bool) error {
 	pause := func() { time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond) }
-	for !finished.Load() {
+	for again := true; again; again = !finished.Load() {
 		if err := s.tell(c, pause); err != nil {
-			return fmt.Errorf("%s: %w", s.name, err)
+			return err
 		}
 		c.mu.Lock()
 		c.told[s.name]++
@@ -83,10 +89,10 @@ func (c *client) insertKeyed(key queue.InsertOption, work script, pause func(), 
 		case in.Duplicate:
 			duplicate(in)
 		default:
-			c.expect(in.ID, expectation{state: queue.StateCompleted, batch: in.batch})
-			var earlier *queue.Info
+			c.expect(expectation{state: queue.StateCompleted, batch: in.batch}, in.ID)
 			if latest != 0 {
-				if err := c.persist(func() (err error) { earlier, err = queue.Get(c.ctx, c.db, latest); return err }); err != nil {
+				earlier, err := c.get(latest)
+				if err != nil {
 					return err
 				}
 				if !allowed(earlier, in) {
@@ -122,7 +128,7 @@ func (c *client) debounce(pause func()) error {
 	return c.insertKeyed(queue.Debounce(c.newKey(), 100*time.Millisecond), work, pause, func(earlier *queue.Info, _ keyed) bool {
 		return !earlier.StartedAt.IsZero()
 	}, func(in keyed) {
-		c.expect(in.ID, expectation{state: queue.StateCompleted, batch: in.batch})
+		c.expect(expectation{state: queue.StateCompleted, batch: in.batch}, in.ID)
 	})
 }
 
@@ -173,7 +179,7 @@ func (c *client) retry(pause func()) error {
 			_, err = c.wait(id, queue.StateFailed)
 		}
 	}
-	c.expect(id, expectation{state: queue.StateFailed, alerts: 2})
+	c.expect(expectation{state: queue.StateFailed, alerts: 2}, id)
 	return err
 }
 
@@ -187,7 +193,7 @@ func (c *client) delete(pause func()) error {
 	if err = c.steer(queue.Delete, id); errors.Is(err, queue.ErrWrongState) {
 		return nil
 	}
-	c.expect(id, expectation{})
+	c.expect(expectation{}, id)
 	return err
 }
 
@@ -227,92 +233,9 @@ func (c *client) publish(func()) error {
 			return err
 		}
 	}
-	for _, in := range jobs {
-		c.expect(in.ID, expectation{state: queue.StateCompleted})
-	}
+	c.expect(expectation{state: queue.StateCompleted}, queue.IDs(jobs)...)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.published = append(c.published, published)
 	return nil
-}
-
-// after inserts a job while its dependencies, one for each sort of handler, are ending.
-func (c *client) after(pause func()) error {
-	const work = 50 * time.Millisecond
-	var ids []int64
-	for _, p := range []queue.Payload{plain{Sleep: work, Fails: 1}, transactional{Sleep: work}, batched{}} {
-		id, err := c.insert(p, queue.StateCompleted, urgent)
-		if err != nil {
-			return err
-		}
-		ids = append(ids, id)
-	}
-	pause()
-	_, err := c.insertExpecting(transactional{}, expectation{state: queue.StateCompleted, after: ids}, urgent, queue.After(ids...))
-	return err
-}
-
-// before adds a job to a batch at about the time when the batch's only other job ends.
-func (c *client) before(pause func()) error {
-	first, err := c.insert(plain{Sleep: 150 * time.Millisecond}, queue.StateCompleted, urgent)
-	if err != nil {
-		return err
-	}
-	want := expectation{state: queue.StateCompleted, after: []int64{first}}
-	summary, err := c.insertExpecting(transactional{}, want, urgent, queue.AfterEnd(first))
-	if err != nil {
-		return err
-	}
-	pause()
-	added, err := c.insert(plain{Sleep: 50 * time.Millisecond, Fails: 1}, queue.StateCompleted, urgent, queue.Before(summary))
-	if errors.Is(err, queue.ErrWrongState) { // the summary has been released
-		return nil
-	} else if err != nil {
-		return err
-	}
-	want.after = []int64{first, added}
-	c.expect(summary, want)
-	return nil
-}
-
-// onFailure fails a job that has a follow-up and two dependants. One accepts any end. The other
-// stays blocked until a second dependency is cancelled.
-func (c *client) onFailure(pause func()) error {
-	doomed, err := c.insertExpecting(transactional{Sleep: 50 * time.Millisecond, Doomed: true},
-		expectation{state: queue.StateFailed, alerts: 1, followUps: 1}, urgent, queue.OnFailure(transactional{}))
-	if err != nil {
-		return err
-	}
-	distant, err := c.insert(plain{}, queue.StateCancelled, queue.Delay(never))
-	if err != nil {
-		return err
-	}
-	pause()
-	_, err = c.insertExpecting(plain{}, expectation{state: queue.StateCancelled, neverRuns: true}, urgent, queue.After(distant, doomed))
-	if err != nil {
-		return err
-	}
-	_, err = c.insertExpecting(plain{}, expectation{state: queue.StateCompleted, after: []int64{doomed}}, urgent, queue.AfterEnd(doomed))
-	if err != nil {
-		return err
-	}
-	pause()
-	return c.steer(queue.Cancel, distant)
-}
-
-// steps sends a workflow's signal at about the time when it begins to wait. The workflow then fails
-// once, so that a further run passes over all of its steps.
-func (c *client) steps(pause func()) error {
-	joined, err := c.insert(plain{}, queue.StateCompleted, urgent, queue.Delay(300*time.Millisecond))
-	if err != nil {
-		return err
-	}
-	signal := c.newKey()
-	_, err = c.insertExpecting(workflow{Text: signal, Join: joined, Fails: 1}, expectation{state: queue.StateCompleted, after: []int64{joined}}, urgent)
-	if err != nil {
-		return err
-	}
-	pause()
-	pause()
-	return c.transact(func(tx pgx.Tx, _ int64) error { return queue.Signal(c.ctx, tx, signal, signal) })
 }

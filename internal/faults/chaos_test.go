@@ -7,22 +7,22 @@ import (
 	"flag"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/queue/queue"
 )
 
 var (
 	seedFlag   = flag.Uint64("seed", 0, "the seed of the chaos test's jobs and faults; 0 draws one")
-	longFlag   = flag.Bool("long", false, "run the chaos test with 1,000,000 jobs and 200 faults")
-	jobsFlag   = flag.Int("jobs", 0, "how many jobs the chaos test commits, at least")
-	faultsFlag = flag.Int("faults", 0, "how many faults it causes, at least")
+	jobsFlag   = flag.Int("jobs", 5000, "how many jobs the chaos test commits, at least")
+	faultsFlag = flag.Int("faults", len(faults), "how many faults it causes, at least")
+	paceFlag   = flag.Duration("pace", 800*time.Millisecond, "the time from one of its faults to the next")
 )
 
 // plan is the size of a chaos run. Its seed fixes the jobs and the faults, though
@@ -43,12 +43,7 @@ func newSeed() uint64 { return cmp.Or(*seedFlag, rand.Uint64()) }
 // The chaos tests take both cores, so they do not run beside the others.
 
 func TestChaos(t *testing.T) {
-	p := plan{newSeed(), 5000, len(faults), 800 * time.Millisecond}
-	if *longFlag {
-		p.jobs, p.faults, p.pace = 1_000_000, 200, 1200*time.Millisecond
-	}
-	p.jobs, p.faults = cmp.Or(*jobsFlag, p.jobs), cmp.Or(*faultsFlag, p.faults)
-
+	p := plan{newSeed(), *jobsFlag, *faultsFlag, *paceFlag}
 	violations := runChaos(newSceneWithServer(t), p)
 	assert.Empty(t, violations[:min(len(violations), 30)], "%d violations with -seed %d", len(violations), p.seed)
 }
@@ -90,6 +85,7 @@ func runChaos(s *scene, p plan) (violations []string) {
 	t := s.t
 	t.Logf("seed %d", p.seed)
 	began := time.Now()
+	s.vacuumPromptly()
 	c := newClient(s)
 	for name, limits := range chaosLimits {
 		require.NoError(t, queue.SetLimits(t.Context(), s.db, name, limits))
@@ -97,46 +93,68 @@ func runChaos(s *scene, p plan) (violations []string) {
 	require.NoError(t, queue.SetAlert(t.Context(), s.db, transactional{}))
 	require.NoError(t, queue.Subscribe(t.Context(), s.db, announced{}.Kind(), sqlSubscription))
 	s.exec(`create table step_effect (job bigint not null, run text not null)`)
-	m := newMayhem(s, p.random(0))
-	m.ambush(c)
+	m := newMayhem(s, c, p.random(0))
+	m.ambush()
 
 	var (
-		actors             errgroup.Group
+		actors             sync.WaitGroup
 		produced, finished atomic.Bool
 	)
-	actors.Go(func() error {
+	actors.Go(func() {
 		defer produced.Store(true)
-		return c.produce(p, p.random(1))
+		c.report("produce", c.produce(p, p.random(1)))
 	})
 	for i, story := range stories {
-		actors.Go(func() error { return c.retell(story, p.random(uint64(2+i)), &finished) })
+		actors.Go(func() { c.report(story.name, c.retell(story, p.random(uint64(2+i)), &finished)) })
+	}
+	progress := time.Tick(30 * time.Second)
+	logProgress := func() {
+		select {
+		case <-progress:
+			t.Logf("after %.0f s: %d faults, %d jobs committed, %d unfinished", time.Since(began).Seconds(), m.total(), c.jobs(), s.number(countUnfinished))
+		default:
+		}
 	}
 	for n, start := 0, time.Now(); n < p.faults || !produced.Load(); n++ {
 		time.Sleep(time.Until(start.Add(time.Duration(n) * p.pace)))
+		logProgress()
 		m.strike()
 	}
 	finished.Store(true)
 	m.calm()
 	calmed := time.Now()
-	require.NoError(t, actors.Wait())
-	s.awaitDrained()
+	actors.Wait()
+	s.awaitDrained(logProgress)
 	drained := time.Now()
 	m.stopAll()
+	t.Logf("%s\nworked for %.0f s, of which %.1f s from the end of the last fault until every job had ended",
+		m.figures(), drained.Sub(began).Seconds(), drained.Sub(calmed).Seconds())
 
-	a := newAudit(s, c)
-	a.check()
-	t.Logf("%s\n%s\ntook %.0f s, of which %.1f s from the end of the last fault until every job had ended; %d violations",
-		m.figures(), a.figures(), drained.Sub(began).Seconds(), drained.Sub(calmed).Seconds(), len(a.violations))
+	a := runAudit(s, c)
+	t.Logf("%s\n%d violations; the audit took %.0f s, and the whole run %.0f s",
+		a.figures(), len(a.violations), time.Since(drained).Seconds(), time.Since(began).Seconds())
 	return a.violations
 }
 
+// vacuumPromptly lets autovacuum do its work between faults. By default it looks once a minute,
+// and the server never stays up for that long.
+func (s *scene) vacuumPromptly() {
+	s.exec(`alter system set autovacuum_naptime = '2s'`)
+	s.exec(`alter system set autovacuum_vacuum_cost_delay = 0`)
+	s.exec(`select pg_reload_conf()`)
+}
+
+// countUnfinished does not use the view jobs, which would read every finished job too.
+const countUnfinished = `select (select count(*) from queue.waiting) + (select count(*) from queue.blocked) + (select count(*) from queue.running)`
+
 // awaitDrained waits for as long as the backlog shrinks. What is stuck is left for
 // the audit to report.
-func (s *scene) awaitDrained() {
+func (s *scene) awaitDrained(meanwhile func()) {
 	least, at := -1, time.Now()
 	for least != 0 && time.Since(at) < 2*patience {
 		time.Sleep(200 * time.Millisecond)
-		if left := s.number(`select count(*) from queue.jobs where finished_at is null`); least < 0 || left < least {
+		meanwhile()
+		if left := s.number(countUnfinished); least < 0 || left < least {
 			least, at = left, time.Now()
 		}
 	}

@@ -143,14 +143,16 @@ func (p *proxy) holdRequest(marker string) *trap { return p.set(false, marker) }
 
 func (tr *trap) await(t *testing.T) {
 	t.Helper()
-	eventually(t, "the proxy sees "+string(tr.marker), func() bool {
-		select {
-		case <-tr.sprung:
-			return true
-		default:
-			return false
-		}
-	})
+	eventually(t, "the proxy sees "+string(tr.marker), tr.hasSprung)
+}
+
+func (tr *trap) hasSprung() bool {
+	select {
+	case <-tr.sprung:
+		return true
+	default:
+		return false
+	}
 }
 
 // cut closes every connection.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -74,28 +75,31 @@ func eventOf(what string, job *queue.Info) event {
 	return event{What: what, Job: job.ID, Attempt: job.Attempt, Claimed: job.StartedAt.UnixMicro()}
 }
 
-// performEach is a batch handler. An error fails its job alone, and a panic the whole batch.
+// performEach is a batch handler. An error fails its job alone, and a panic the whole batch. It writes
+// its effects in one statement, and leaves out the jobs that will fail, since the transaction commits.
 func performEach[T scripted](w *worker) func(context.Context, pgx.Tx, []*queue.Job[T]) error {
 	return func(ctx context.Context, tx pgx.Tx, jobs []*queue.Job[T]) error {
+		var ids, claims []int64
 		for _, job := range jobs {
-			savepoint, err := tx.Begin(ctx)
-			if err != nil {
-				return err
+			if s := script(job.Payload); job.Attempt > s.Fails && !s.Doomed {
+				ids, claims = append(ids, job.ID), append(claims, job.StartedAt.UnixMicro())
 			}
-			end := savepoint.Commit
-			if err := perform(ctx, w, savepoint, job); err != nil {
+		}
+		if _, err := tx.Exec(ctx, `insert into public.effect select * from unnest($1::bigint[], $2::bigint[])`, ids, claims); err != nil {
+			return err
+		}
+		for _, job := range jobs {
+			if err := perform(ctx, w, nil, job); err != nil && slices.Contains(ids, job.ID) {
+				return err // its effect must be rolled back
+			} else if err != nil {
 				job.Fail(err)
-				end = savepoint.Rollback
-			}
-			if err := end(ctx); err != nil {
-				return err
 			}
 		}
 		return nil
 	}
 }
 
-// perform follows a job's script. tx is nil for a job that has no transaction.
+// perform follows a job's script. If tx is not nil, it first writes the job's effect there.
 func perform[T scripted](ctx context.Context, w *worker, tx pgx.Tx, job *queue.Job[T]) (err error) {
 	s, e := script(job.Payload), eventOf(started, &job.Info)
 	e.Batch = s.Batch
