@@ -79,7 +79,7 @@ var faults = []fault{
 
 func newMayhem(s *scene, c *client, random *rand.Rand) *mayhem {
 	m := &mayhem{scene: s, client: c, random: random, counts: map[string]int{}}
-	queues := map[string]int{"default": 50, "paused": 2, "ambush": 1}
+	queues := map[string]int{"default": 50, "bulk": 1000, "paused": 2, "ambush": 1}
 	for name := range chaosLimits {
 		queues[name] = 4
 	}

@@ -17,6 +17,7 @@ import (
 
 const (
 	batchEvery = 120 * time.Millisecond
+	maxMixed   = 300     // how many of a batch's jobs can be of any sort; the rest are bulk
 	fanIn      = 50      // how many of a batch's jobs its summary waits for
 	maxBacklog = 100_000 // so that jobs are worked while the faults come, and not afterwards
 )
@@ -40,12 +41,13 @@ func (o order) payload(batch int64) queue.Payload {
 // produce commits the plan's jobs, spread over its length, and rolls back a tenth
 // as many. It alone inserts on the ordered queue, so ids there are in commit order.
 func (c *client) produce(p plan, random *rand.Rand) error {
-	batches := int(p.length()/batchEvery) + 1
+	interval := batchEvery * p.spacing()
+	batches := int(p.length()/interval) + 1
 	size := (p.jobs + batches - 1) / batches
 	start := time.Now()
 	for n := 0; n < batches; {
-		time.Sleep(time.Until(start.Add(time.Duration(n) * batchEvery)))
-		if n%20 == 0 {
+		time.Sleep(time.Until(start.Add(time.Duration(n) * interval)))
+		if n%5 == 0 {
 			if err := c.awaitRoom(); err != nil {
 				return err
 			}
@@ -104,9 +106,27 @@ func (c *client) awaitRoom() error {
 	return errors.New("the backlog does not shrink")
 }
 
+var onBulkQueue = []queue.InsertOption{queue.OnQueue("bulk")}
+
+// drawBulk returns a job that is cheap to work. Such jobs have a queue of their own, since
+// a claim stops at the first transactional job for which the pool has no connection.
+func drawBulk(random *rand.Rand) order {
+	o := order{opts: onBulkQueue, inBatch: random.IntN(20) == 0}
+	switch n := random.IntN(1000); {
+	case n < 5:
+		o.Fails = 1
+	case n < 15 && !o.inBatch:
+		o.Sleep, o.Result = 200*time.Millisecond, true // long enough for a fault to catch
+	}
+	return o
+}
+
 // drawBatch returns size ordinary jobs, a burst for one limited queue, and a job to pull.
 func drawBatch(random *rand.Rand, size int) (orders []order) {
-	for range size {
+	for range size - maxMixed {
+		orders = append(orders, drawBulk(random))
+	}
+	for range min(size, maxMixed) {
 		var o order
 		switch n := random.IntN(1000); {
 		case n < 30:

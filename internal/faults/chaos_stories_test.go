@@ -48,7 +48,7 @@ var stories = []story{
 var urgent = queue.Priority(4)
 
 // retell tells a story at least once, and until the run has finished.
-func (c *client) retell(s story, random *rand.Rand, finished *atomic.Bool) error {
+func (c *client) retell(s story, rest time.Duration, random *rand.Rand, finished *atomic.Bool) error {
 	pause := func() { time.Sleep(time.Duration(random.IntN(200)) * time.Millisecond) }
 	for again := true; again; again = !finished.Load() {
 		if err := s.tell(c, pause); err != nil {
@@ -58,6 +58,7 @@ func (c *client) retell(s story, random *rand.Rand, finished *atomic.Bool) error
 		c.told[s.name]++
 		c.mu.Unlock()
 		pause()
+		time.Sleep(rest)
 	}
 	return nil
 }

@@ -35,6 +35,12 @@ type plan struct {
 
 func (p plan) length() time.Duration { return time.Duration(p.faults) * p.pace }
 
+// spacing is how many times further apart than usual the batches and the stories come. They
+// take most of a small machine's time, which a plan with many jobs a second needs for those.
+func (p plan) spacing() time.Duration {
+	return time.Duration(1 + float64(p.jobs)/p.length().Seconds()/2000)
+}
+
 // random gives each actor a sequence of its own.
 func (p plan) random(actor uint64) *rand.Rand { return rand.New(rand.NewPCG(p.seed, actor)) }
 
@@ -85,7 +91,6 @@ func runChaos(s *scene, p plan) (violations []string) {
 	t := s.t
 	t.Logf("seed %d", p.seed)
 	began := time.Now()
-	s.vacuumPromptly()
 	c := newClient(s)
 	for name, limits := range chaosLimits {
 		require.NoError(t, queue.SetLimits(t.Context(), s.db, name, limits))
@@ -105,26 +110,30 @@ func runChaos(s *scene, p plan) (violations []string) {
 		c.report("produce", c.produce(p, p.random(1)))
 	})
 	for i, story := range stories {
-		actors.Go(func() { c.report(story.name, c.retell(story, p.random(uint64(2+i)), &finished)) })
+		actors.Go(func() {
+			c.report(story.name, c.retell(story, (p.spacing()-1)*time.Second, p.random(uint64(2+i)), &finished))
+		})
 	}
-	progress := time.Tick(30 * time.Second)
-	logProgress := func() {
+	periods := time.Tick(20 * time.Second)
+	nowAndThen := func() {
 		select {
-		case <-progress:
+		case <-periods:
 			t.Logf("after %.0f s: %d faults, %d jobs committed, %d unfinished", time.Since(began).Seconds(), m.total(), c.jobs(), s.number(countUnfinished))
+			actors.Go(c.vacuum)
 		default:
 		}
 	}
 	for n, start := 0, time.Now(); n < p.faults || !produced.Load(); n++ {
 		time.Sleep(time.Until(start.Add(time.Duration(n) * p.pace)))
-		logProgress()
+		nowAndThen()
 		m.strike()
 	}
 	finished.Store(true)
 	m.calm()
 	calmed := time.Now()
 	actors.Wait()
-	s.awaitDrained(logProgress)
+	s.awaitDrained(nowAndThen)
+	actors.Wait() // for a last vacuum
 	drained := time.Now()
 	m.stopAll()
 	t.Logf("%s\nworked for %.0f s, of which %.1f s from the end of the last fault until every job had ended",
@@ -136,12 +145,14 @@ func runChaos(s *scene, p plan) (violations []string) {
 	return a.violations
 }
 
-// vacuumPromptly lets autovacuum do its work between faults. By default it looks once a minute,
-// and the server never stays up for that long.
-func (s *scene) vacuumPromptly() {
-	s.exec(`alter system set autovacuum_naptime = '2s'`)
-	s.exec(`alter system set autovacuum_vacuum_cost_delay = 0`)
-	s.exec(`select pg_reload_conf()`)
+// vacuum stands in for autovacuum, which looks once a minute; the server never stays up for that long.
+// A fault may interrupt it, and then the next call catches up.
+func (c *client) vacuum() {
+	_, err := c.db.Exec(c.ctx, `vacuum (skip_locked, truncate false) queue.waiting, queue.running, queue.blocked, queue.lease,
+		queue.job_key, queue.recheck, queue.stalled_line, queue.start_log, queue.turn, queue.tally`)
+	if !isOutage(err) {
+		c.report("vacuum", err)
+	}
 }
 
 // countUnfinished does not use the view jobs, which would read every finished job too.

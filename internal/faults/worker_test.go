@@ -131,7 +131,7 @@ func (w *worker) runPool(stop context.Context) error {
 		return perform(ctx, w, tx, job)
 	}, w.options()...)
 	if w.AllKinds {
-		queue.RegisterBatchTx(reg, performEach[batched](w), append(w.options(), queue.BatchSize(32), queue.Linger(50*time.Millisecond))...)
+		queue.RegisterBatchTx(reg, performEach[batched](w), append(w.options(), queue.BatchSize(100), queue.Linger(50*time.Millisecond))...)
 		queue.RegisterBatchTx(reg, performEach[announced](w), append(w.options(), queue.Subscription(batchSubscription))...)
 		queue.RegisterTx(reg, func(ctx context.Context, tx pgx.Tx, job *queue.Job[announced]) error {
 			return perform(ctx, w, tx, job)
