@@ -7,7 +7,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
+
+	"github.com/queue/queue/internal/testkit"
 )
+
+func TestMain(m *testing.M) {
+	testkit.RunInParallel(6)
+	m.Run()
+}
 
 // connect opens a connection apart from the pool, for a test that changes its session.
 func connect(t *testing.T, db *pgxpool.Pool) *pgx.Conn {
