@@ -77,6 +77,14 @@ begin
         v_keys := @._take_keys(ids, p_keys, p_key_modes, p_key_periods, p_inserters, v_now);
         duplicate_of := v_keys.duplicate_of;
     end if;
+    if p_keys is not null then
+        if 'debounce' = any(p_key_modes) then
+            perform @._debounce(duplicate_of, p_key_modes, p_key_periods, p_payloads, p_metadata, v_run_at, v_expires_at, v_now);
+        end if;
+        if array_position(duplicate_of, null) is null then
+            return; -- every job is a duplicate
+        end if;
+    end if;
     if v_linked then
         v_waits := array_fill(false, array[v_count]);
         for v_place in
@@ -120,12 +128,7 @@ begin
     if p_keys is not null then
         if v_keys.successors is not null then
             perform @._block_jobs(v_keys.successors, 'key');
-        end if;
-        if 'debounce' = any(p_key_modes) then
-            perform @._debounce(duplicate_of, p_keys, p_key_modes, p_key_periods, p_payloads, p_metadata, v_run_at, v_expires_at, v_now);
-        end if;
-        if array_position(duplicate_of, null) is null then
-            return; -- every job was a duplicate
+            perform @._supersede_retries(array(select key from @._keys_of(v_keys.successors)));
         end if;
     end if;
     if p_extras is not null then

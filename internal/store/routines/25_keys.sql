@@ -4,6 +4,10 @@
 -- Whoever changes a key, or ends a job that has one, locks the key's row first and
 -- the job's row second. Keys are locked in the order of their bytes. Both rules
 -- keep batches from deadlocking.
+--
+-- Each debounced insert updates its twin's rows, and while an old snapshot is open their dead
+-- versions stay in the primary keys. A lookup with "id = x" would step over all of them. Written as
+-- "id between x and x order by id desc limit 1", it reads the index backwards and meets the newest first.
 
 -- A key of any length, made to fit an index. model.HashKey computes the same.
 create or replace function @._hash_key(p_mode text, p_kind text, p_key text) returns text
@@ -52,7 +56,7 @@ begin
         v_in_use := array(select key from @.job_key where key = any(v_keys));
     end if;
     duplicate_of := array_fill(null::bigint, array[cardinality(p_ids)]);
-    if v_in_use <> '{}' then
+    if v_in_use <> '{}' and p_modes && '{unique,window}' then
         duplicate_of := array(
             select case when v_keys[i] in (select unnest(v_in_use)) then (
                 select coalesce(next_id, job_id) from @.job_key
@@ -97,6 +101,7 @@ begin
     -- A twin that can never start must not stand in for the new job. If that is the
     -- successor, the holder is the twin next, and may be no better.
     for pass in 1 .. 2 loop
+        exit when not p_modes && '{unique}';
         v_expiring := array(
             select j.id from unnest(v_wanted) i, @._key_row(v_keys[i]) k, @._cannot_start(coalesce(k.next_id, k.job_id), p_now) j
             where @._nth(p_modes, i) = 'unique');
@@ -136,7 +141,10 @@ $$;
 create or replace function @._lock_unstarted(p_ids bigint[], p_given_back boolean default false) returns bigint[]
 language plpgsql as $$
 begin
-    return array(select id from @.waiting where id = any(p_ids) and (p_given_back or started_at is null) for update)
+    return array(
+            select w.id from unnest(p_ids) wanted(id), lateral (
+                select id from @.waiting where id between wanted.id and wanted.id and (p_given_back or started_at is null)
+                order by id desc limit 1 for update) w)
         || array(select id from @.blocked where id = any(p_ids) and (p_given_back or started_at is null) for update);
 end
 $$;
@@ -145,35 +153,45 @@ $$;
 -- A twin that is already due keeps its place, and MaxWait bounds the delay of the others.
 -- The arguments are those of _insert_jobs, and _take_keys has locked the keys.
 create or replace function @._debounce(
-    p_twins bigint[], p_keys text[], p_modes text[], p_max_waits bigint[], p_payloads text[], p_metadata jsonb[],
+    p_twins bigint[], p_modes text[], p_max_waits bigint[], p_payloads text[], p_metadata jsonb[],
     p_run_at timestamptz[], p_expires_at timestamptz[], p_now timestamptz
 ) returns void
 language plpgsql @pinned_plans as $$
 declare
-    v_places integer[] := array(select i from generate_subscripts(p_twins, 1) i where @._nth(p_modes, i) = 'debounce');
+    v_blocked_keys bytea[];
+    v_woken        bigint;
 begin
+    if array_remove(p_twins, null) = '{}' then
+        return;
+    end if;
     with twin as materialized (
-        select i, j.ctid as job_row, j.queue, w.ctid as waiting_row, b.ctid as blocked_row, @._nth(p_expires_at, i) as expires_at,
+        select j.ctid as job_row, j.unique_key, w.ctid as waiting_row, b.ctid as blocked_row,
+               @._nth(p_payloads, i) as payload, @._nth(p_metadata, i) as metadata, @._nth(p_expires_at, i) as expires_at,
                case when coalesce(w.run_at, b.run_at) <= p_now then coalesce(w.run_at, b.run_at)
                     else least(@._nth(p_run_at, i), j.created_at + @._micros(nullif(@._nth(p_max_waits, i), 0))) end as run_at
-        from unnest(v_places) i
-        cross join lateral (select ctid, created_at, queue from @.job where id = p_twins[i] limit 1) j
-        left join lateral (select ctid, run_at from @.waiting where id = p_twins[i] limit 1) w on true
-        left join lateral (select ctid, run_at from @.blocked where id = p_twins[i] limit 1) b on true
+        from (select generate_subscripts(p_twins, 1) as i, unnest(p_twins) as id) wanted
+        cross join lateral (
+            select ctid, created_at, unique_key from @.job where id between wanted.id and wanted.id order by id desc limit 1) j
+        left join lateral (select ctid, run_at from @.waiting where id between wanted.id and wanted.id order by id desc limit 1) w on true
+        left join lateral (select ctid, run_at from @.blocked where id between wanted.id and wanted.id order by id desc limit 1) b on true
+        where @._nth(p_modes, i) = 'debounce'
     ), new_payload as (
-        update @.job j set payload = @._nth(p_payloads, i), metadata = @._nth(p_metadata, i), expires_at = t.expires_at
-        from twin t where j.ctid = t.job_row
+        update @.job j set payload = t.payload, metadata = t.metadata, expires_at = t.expires_at
+        from twin t where j.ctid = t.job_row and (j.payload, j.metadata, j.expires_at) is distinct from (t.payload, t.metadata, t.expires_at)
     ), while_blocked as (
         update @.blocked b set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now
-        from twin t where b.ctid = t.blocked_row
+        from twin t where b.ctid = t.blocked_row returning t.unique_key
+    ), while_waiting as (
+        update @.waiting w
+        set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now, parked_until = @._parked_until(w.grp, t.run_at),
+            bytes = octet_length(t.payload) + coalesce(pg_column_size(t.metadata), 0)
+        from twin t where w.ctid = t.waiting_row returning w.queue
     )
-    update @.waiting w
-    set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now, parked_until = @._parked_until(w.grp, t.run_at),
-        bytes = octet_length(@._nth(p_payloads, i)) + coalesce(pg_column_size(@._nth(p_metadata, i)), 0)
-    from twin t where w.ctid = t.waiting_row;
-
-    perform @._wake(queue) from unnest(v_places) i, lateral (select queue from @.waiting where id = p_twins[i] limit 1) w group by queue;
-    perform @._supersede_retries(array(select decode(@._nth(p_keys, i), 'base64') from unnest(v_places) i));
+    select array(select unique_key from while_blocked), count(@._wake(queue)) into v_blocked_keys, v_woken
+    from (select queue from while_waiting group by queue) q;
+    if v_blocked_keys <> '{}' then
+        perform @._supersede_retries(v_blocked_keys);
+    end if;
 end
 $$;
 
