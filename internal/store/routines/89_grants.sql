@@ -2,22 +2,25 @@
 -- those. A producer or a SQL worker has none, and instead may execute a few functions that run
 -- with their owner's rights.
 
--- Each of these calls the routine of its name, which sends a caller here if it has no table rights.
+-- Each of these leads to the routine of its name, which sends a caller here if it has no table rights.
+-- Such a role can also call them directly, so they check what it sends.
 create or replace function @._insert_jobs_as_owner(
     text[], text[], text[], text[], bigint[], bigint[], timestamptz[], bigint[], bigint[], jsonb[], text[], text[], bigint[],
     bigint[], bigint[], jsonb, out ids bigint[], out duplicate_of bigint[], out problem text
 ) language sql as $$
+    select @._check_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $15, $16, 0);
     select ids, duplicate_of, problem from @._insert_jobs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)
 $$;
 
 create or replace function @._publish_as_owner(jsonb, text, jsonb, bigint[], out ids bigint[], out duplicate_of bigint[], out problem text)
 language sql as $$
+    select @._check_spec($1, $2, $3, 0);
     select ids, duplicate_of, problem from @._publish($1, $2, $3, $4)
 $$;
 
 create or replace function @._signal_as_owner(text, text) returns boolean
 language sql as $$
-    select @._signal($1, $2)
+    select @.signal($1, $2)
 $$;
 
 -- These run with their owner's rights. The fixed search_path keeps a caller from slipping in objects of its own.
