@@ -15,6 +15,7 @@ type plan struct {
 	err      error   // why the type is refused
 	safe     bool    // nothing can go wrong that the encoder's result does not show
 	methods  methods // that encode and decode it
+	time     bool    // it is written as a time.Time
 	textKeys bool    // it is a map whose keys are decoded by a method
 	elem     *plan   // of a pointer, slice, array or map
 	fields   []field // of a struct, with embedded structs flattened
@@ -78,7 +79,8 @@ func (b planner) plan(t reflect.Type, addressable bool) *plan {
 	p := &plan{}
 	b.seen[use{t, addressable}] = p
 	if p.methods, p.err = checkMethods(t, addressable); p.methods.hasMarshaler() || p.err != nil {
-		p.safe = !p.methods.needsRoundTrip()
+		p.time = isTime(t)
+		p.safe = !p.methods.needsRoundTrip() && !p.time
 		return p
 	}
 	switch k := t.Kind(); {

@@ -34,6 +34,8 @@ func (w walker) walk(v reflect.Value, p *plan, depth int) error {
 		return nil
 	case p.methods == marshalerOnly, p.methods == mixedPair && !w.skipUnmarshalers:
 		return checkRoundTrip(v, p.methods)
+	case p.time && !w.leaves:
+		return checkTime(v)
 	case p.methods.hasMarshaler():
 		return checkLeaf(v)
 	case p.methods == unmarshalerOnly && !w.skipUnmarshalers:
@@ -104,6 +106,9 @@ func (w walker) entries(v reflect.Value, p *plan, depth int) error {
 		err := w.walk(elem, p.elem, depth)
 		if err == nil && (w.leaves || p.textKeys) {
 			err = checkText(it.Key())
+		}
+		if err == nil && v.Type().Key() == timeType {
+			err = checkTime(it.Key())
 		}
 		if err != nil {
 			return at(fmt.Sprintf("[%#v]", it.Key()), err)
