@@ -69,9 +69,9 @@ func TestGroupedJobsOfOtherKindsCostAClaimNothing(t *testing.T) {
 				busy, idle = append(busy, m.claimCost(20, 10)), append(idle, m.claimCost(20, 0))
 			}
 			t.Log("buffers with jobs to claim:", busy, "and without:", idle)
-			const why = "each probe may pass one more level of an index, and no more"
-			assert.Less(t, busy[1], busy[0]*3/2, why)
-			assert.Less(t, idle[1], idle[0]*2, why)
+			const why = "deeper indexes add a few; reading the chores would add 300 or more"
+			assert.Less(t, busy[1], busy[0]+100, why)
+			assert.Less(t, idle[1], idle[0]+100, why)
 		})
 	}
 }
