@@ -36,6 +36,12 @@ begin
 end
 $$;
 
+-- How many microseconds an interval lasts from a given time, since months and days vary in length.
+create or replace function @._micros_from(p_start timestamptz, p_length interval) returns bigint
+language sql stable as $$
+    select (extract(epoch from p_start + p_length - p_start) * 1000000)::bigint
+$$;
+
 -- Checks the arguments of insert, by the rules that options.go keeps for Go, and returns them as
 -- a model.Spec.
 create or replace function @._checked_spec(
@@ -47,8 +53,8 @@ language plpgsql as $$
 declare
     v_now     timestamptz := clock_timestamp();
     v_due     timestamptz := coalesce(run_at, v_now + coalesce(delay, debounce, '0'));
-    v_mode    text := case when debounce is not null then 'debounce' when unique_for is not null then 'window'
-                           when unique_key is not null then 'unique' end;
+    v_mode    text;
+    v_spec    jsonb := '{}';
     v_problem text := case
         when coalesce(octet_length(kind), 0) not between 1 and 128 then 'kind must be 1 to 128 bytes'
         when coalesce(octet_length(queue), 0) not between 1 and 128 then 'queue must be 1 to 128 bytes'
@@ -57,40 +63,58 @@ declare
         when coalesce(max_attempts, 0) not between 1 and 1000000 then 'max_attempts must be from 1 to 1000000'
         when num_nonnulls(delay, run_at, debounce) > 1 then 'give only one of delay, run_at and debounce'
         when v_due < '1970-01-01Z' or v_due >= '9999-01-01Z' then 'the job must be due between the years 1970 and 9998'
-        when v_now + expires <= greatest(v_due, v_now) then 'the job would expire before it is due'
-        when greatest(expires, unique_for, max_wait) > '290 years' then 'expires, unique_for and max_wait must be at most 290 years'
-        when v_mode is not null and coalesce(unique_key, '') = '' then 'unique_key must not be empty'
-        when num_nonnulls(unique_for, debounce) > 1 then 'give only one of unique_for and debounce'
-        when unique_for <= '0' or debounce < '0' then 'unique_for must be positive and debounce not negative'
-        when max_wait is not null and (debounce is null or max_wait <= '0' or max_wait < debounce)
-            then 'max_wait needs debounce, and must be positive and at least as long'
-        when jsonb_typeof(metadata) <> 'object'
-            or jsonb_path_exists(metadata, 'strict $.* ? (@ .type() != "string")', silent => true)
-            then 'metadata must be an object of strings'
-        when octet_length(metadata::text) > 65536 then 'metadata must be at most 64 KiB'
-        when cardinality(tags) > 100 or array_ndims(tags) > 1 then 'tags must be a list of at most 100'
-        when array_ndims(after) > 1 or array_ndims(after_end) > 1
-            or coalesce(array_position(after, null), array_position(after_end, null)) is not null
-            then 'after and after_end must be lists of ids'
-        when cardinality(after || after_end) > 1000000 then 'a job can wait for at most 1000000 others'
-        when debounce is not null and num_nonnulls(after, after_end, before) > 0
-            then 'debounce cannot be combined with after, after_end or before'
     end;
 begin
-    if tags is not null and exists (select from unnest(tags) tag where coalesce(octet_length(tag), 0) not between 1 and 255) then
-        v_problem := 'each tag must be 1 to 255 bytes';
+    -- An expression costs time in each transaction that reaches it, so those for rarer options stay behind an IF.
+    if v_problem is null and num_nonnulls(expires, metadata) > 0 then
+        v_problem := case
+            when v_now + expires <= greatest(v_due, v_now) then 'the job would expire before it is due'
+            when expires > '290 years' then 'expires must be at most 290 years'
+            when jsonb_typeof(metadata) <> 'object'
+                or jsonb_path_exists(metadata, 'strict $.* ? (@ .type() != "string")', silent => true)
+                then 'metadata must be an object of strings'
+            when octet_length(metadata::text) > 65536 then 'metadata must be at most 64 KiB'
+        end;
+        if v_problem is null then
+            v_spec := jsonb_build_object('expires', @._micros_from(v_now, expires));
+        end if;
+    end if;
+    if v_problem is null and num_nonnulls(unique_key, unique_for, debounce, max_wait) > 0 then
+        v_mode := case when debounce is not null then 'debounce' when unique_for is not null then 'window' else 'unique' end;
+        v_problem := case
+            when greatest(unique_for, max_wait) > '290 years' then 'unique_for and max_wait must be at most 290 years'
+            when num_nonnulls(unique_for, debounce) > 1 then 'give only one of unique_for and debounce'
+            when unique_for <= '0' or debounce < '0' then 'unique_for must be positive and debounce not negative'
+            when max_wait is not null and (debounce is null or max_wait <= '0' or max_wait < debounce)
+                then 'max_wait needs debounce, and must be positive and at least as long'
+            when coalesce(unique_key, '') = '' then 'unique_key must not be empty'
+        end;
+        if v_problem is null then
+            v_spec := v_spec || jsonb_build_object('mode', v_mode, 'key', @._hash_key(v_mode, kind, unique_key),
+                'period', @._micros_from(v_now, unique_for), 'max_wait', @._micros_from(v_now, max_wait));
+        end if;
+    end if;
+    if v_problem is null and num_nonnulls(tags, after, after_end, before) > 0 then
+        v_problem := case
+            when cardinality(tags) > 100 or array_ndims(tags) > 1 then 'tags must be a list of at most 100'
+            when array_ndims(after) > 1 or array_ndims(after_end) > 1
+                or coalesce(array_position(after, null), array_position(after_end, null)) is not null
+                then 'after and after_end must be lists of ids'
+            when cardinality(after || after_end) > 1000000 then 'a job can wait for at most 1000000 others'
+            when debounce is not null and num_nonnulls(after, after_end, before) > 0
+                then 'debounce cannot be combined with after, after_end or before'
+        end;
+        if tags is not null and exists (select from unnest(tags) tag where coalesce(octet_length(tag), 0) not between 1 and 255) then
+            v_problem := 'each tag must be 1 to 255 bytes';
+        end if;
+        v_spec := v_spec || jsonb_build_object('tags', tags, 'after', after, 'after_end', after_end, 'before', before);
     end if;
     if v_problem is not null then
         raise invalid_parameter_value using message = format('queue: %s: %s', p_function, v_problem);
     end if;
     payload := @._check_json(p_function, 'payload', payload);
-    return jsonb_strip_nulls(jsonb_build_object(
-        'kind', kind, 'queue', queue, 'group', nullif(group_name, ''), 'priority', priority, 'max_attempts', max_attempts,
-        'run_at', @._utc(v_due), 'expires', (extract(epoch from v_now + expires - v_now) * 1000000)::bigint,
-        'mode', v_mode, 'key', case when v_mode is not null then @._hash_key(v_mode, kind, unique_key) end,
-        'period', (extract(epoch from v_now + unique_for - v_now) * 1000000)::bigint,
-        'max_wait', (extract(epoch from v_now + max_wait - v_now) * 1000000)::bigint,
-        'tags', tags, 'after', after, 'after_end', after_end, 'before', before));
+    return jsonb_strip_nulls(v_spec || jsonb_build_object('kind', kind, 'queue', queue, 'group', nullif(group_name, ''),
+        'priority', priority, 'max_attempts', max_attempts, 'run_at', @._utc(v_due)));
 end
 $$;
 
@@ -121,6 +145,10 @@ begin
     if num_nonnulls(unique_key, tags, after, after_end, before) = 0 then
         return @._insert_job(payload, kind, queue, priority::smallint, max_attempts, metadata, nullif(group_name, ''),
             (v_spec->>'run_at')::timestamptz, null, (v_spec->'expires')::bigint);
+    elsif num_nonnulls(tags, after, after_end, before) = 0 then
+        return (@._insert_keyed_job(payload, kind, queue, priority::smallint, max_attempts, metadata, nullif(group_name, ''),
+            (v_spec->>'run_at')::timestamptz, null, (v_spec->'expires')::bigint,
+            v_spec->>'key', v_spec->>'mode', coalesce(v_spec->'period', v_spec->'max_wait')::bigint, null)).id;
     end if;
     v_inserted := @._insert_specs(array[v_spec], array[payload], array[metadata]);
     perform @._raise_problem('insert', v_inserted.problem);
