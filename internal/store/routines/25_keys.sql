@@ -184,7 +184,7 @@ begin
     ), while_waiting as (
         update @.waiting w
         set run_at = t.run_at, expires_at = t.expires_at, changed_at = p_now, parked_until = @._parked_until(w.grp, t.run_at),
-            bytes = octet_length(t.payload) + coalesce(pg_column_size(t.metadata), 0)
+            bytes = octet_length(t.payload) + coalesce(pg_column_size(t.metadata), 0), replacements = w.replacements + 1
         from twin t where w.ctid = t.waiting_row returning w.queue
     )
     select array(select unique_key from while_blocked), count(@._wake(queue)) into v_blocked_keys, v_woken
