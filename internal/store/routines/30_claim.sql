@@ -141,15 +141,6 @@ language sql stable as $$
     order by run_at, id limit 1
 $$;
 
--- Yields a row if the queue has a grouped job that is due.
-create or replace function @._grouped_job_due(p_queue text, p_now timestamptz) returns table (due boolean)
-language sql stable as $$
-    (select true from @.waiting where grp is not null and parked_until is null and queue = p_queue order by priority desc limit 1)
-    union all
-    (select true from @.waiting where queue = p_queue and parked_until <= p_now order by parked_until limit 1)
-    limit 1
-$$;
-
 -- When a queue's first job after p_from falls due, if that is by p_to.
 create or replace function @._next_due(p_queue text, p_kinds text[], p_from timestamptz, p_to timestamptz)
 returns table (at timestamptz)
@@ -167,7 +158,7 @@ $$;
 
 -- For a batch handler: if a queue has some due jobs but too few for a batch of p_size, and the
 -- oldest has not yet waited for the claimer's linger, the time at which it will have. Otherwise null.
--- The jobs of other kinds are in the way, so it reads at most 10,000 of each sort and priority.
+-- The ungrouped jobs of other kinds are in the way, so it reads at most 10,000 of each priority.
 create or replace function @._lingers_until(
     p_claimer @._claimer, p_queue text, p_size integer, p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[], p_now timestamptz
 ) returns timestamptz
@@ -182,9 +173,8 @@ begin
              where grp is null and queue = p_queue and priority = c.priority and (run_at, id) > (c.at, c.id) and run_at <= p_now
              order by run_at, id limit 10000)
             union all
-            (select kind, run_at from @.waiting
-             where grp is not null and parked_until is null and queue = p_queue and priority = c.priority
-             order by grp, run_at limit 10000)) j
+            (select j.* from unnest(p_claimer.kinds) own, lateral (
+                select kind, run_at from @._grouped_of_kind(p_queue, c.priority, own) order by grp desc, run_at limit p_size) j)) j
         where j.kind = any(p_claimer.kinds)
         limit p_size) due;
     return case when v_count < p_size and v_until > p_now then v_until end;
@@ -207,7 +197,7 @@ begin
     from unnest(p_queues, p_first, p_last) q(name, first, last)
     left join lateral (select * from @.queue_setting where name = q.name limit 1) s on true,
     lateral (
-        select q.name = any(p_locked) or s.stale or (select due from @._grouped_job_due(q.name, p_now))
+        select q.name = any(p_locked) or s.stale or (select due from @._grouped_work(q.name, p_kinds, p_now))
             or s.limited is true and (
                 select true from generate_series(q.first, q.last) c,
                     @._first_after(q.name, p_priorities[c], p_kinds, p_after_at[c], p_after_id[c], p_now)

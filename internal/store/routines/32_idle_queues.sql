@@ -16,7 +16,7 @@ begin
                     or (select true from @.waiting where grp is null and queue = q.name and priority > first.priority order by priority limit 1) is not null
                         and (select at is not null from @._next_due(q.name, null, '-infinity', v_by))
                 from (select priority, run_at from @.waiting where grp is null and queue = q.name order by priority, run_at limit 1) first)
-            or (select (select due from @._grouped_job_due(q.name, v_by)) or (select stale from @.queue_setting where name = q.name)
+            or (select (select due from @._grouped_work(q.name, null, v_by)) or (select stale from @.queue_setting where name = q.name)
                 from (select from @.waiting where grp is not null and queue = q.name order by grp, id limit 1) grouped)
         then (select paused from @.queue_setting where name = q.name) is not true end));
 end

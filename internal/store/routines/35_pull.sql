@@ -18,7 +18,7 @@ declare
     v_next       timestamptz := v_now;
 begin
     select * into v_setting from @.queue_setting where name = p_queue;
-    v_grouped := v_setting.stale or (select due from @._grouped_job_due(p_queue, v_now));
+    v_grouped := v_setting.stale or (select due from @._grouped_work(p_queue, p_kinds, v_now));
     if p_priority is not null then
         v_after_at[5 - p_priority] := p_after_at;
         v_after_id[5 - p_priority] := p_after_id;
