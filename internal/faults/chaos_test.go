@@ -124,7 +124,11 @@ func runChaos(s *scene, p plan) (violations []string) {
 		}
 	}
 	for n, start := 0, time.Now(); n < p.faults || !produced.Load(); n++ {
-		time.Sleep(time.Until(start.Add(time.Duration(n) * p.pace)))
+		if n < p.faults {
+			time.Sleep(time.Until(start.Add(time.Duration(n) * p.pace)))
+		} else {
+			time.Sleep(3 * p.pace) // the producer is late, and at the full pace a slow machine would do little but recover
+		}
 		nowAndThen()
 		m.strike()
 	}
