@@ -12,7 +12,7 @@
 -- group to group reads an index backward, which meets each group at its newest job.
 
 create or replace view @._grouped_due as
-select ctid as row_id, id, run_at, queue, priority, kind, grp,
+select ctid as row_id, id, run_at, queue, priority, kind, grp, bytes, max_batch, expires_at,
        hashtextextended(queue, priority) as queue_hash, hashtextextended(kind, 0) as kind_hash
 from @.waiting where grp is not null and parked_until is null;
 
@@ -70,13 +70,13 @@ end
 $$;
 
 -- A group's due jobs after a position, in the order of a claim and without locking them. p_only_kind
--- is null unless the group has just that one of p_kinds. It reads no further than its caller does.
+-- may name the only one of p_kinds that the group has, which saves a merge. It reads no further than its caller does.
 create or replace function @._due_in_group(
     p_queue text, p_priority smallint, p_group text, p_only_kind text, p_kinds text[], p_after_at timestamptz, p_after_id bigint
 ) returns table (row_id tid, run_at timestamptz, id bigint)
 language sql stable as $$
-    (select row_id, run_at, id from @._grouped_of_kind(p_queue, p_priority, p_only_kind)
-     where p_only_kind is not null and grp = p_group and (run_at, id) > (p_after_at, p_after_id)
+    (select row_id, run_at, id from @._grouped_of_kind(p_queue, p_priority, coalesce(p_only_kind, p_kinds[1]))
+     where (p_only_kind is not null or cardinality(p_kinds) = 1) and grp = p_group and (run_at, id) > (p_after_at, p_after_id)
      order by run_at, id)
     union all
     (select row_id, run_at, id from @._grouped_due
@@ -92,7 +92,7 @@ language sql stable as $$
                 where grp = p_group and (run_at, id) > (merged.run_at, merged.id)
                 order by run_at, id limit 1) j
             order by run_at, id limit 1) next)
-     select * from merged where p_only_kind is null and p_kinds is not null and row_id is not null)
+     select * from merged where p_only_kind is null and cardinality(p_kinds) > 1 and row_id is not null)
 $$;
 
 -- Whether a queue has a due job in a group, of one of p_own_kinds.

@@ -141,7 +141,7 @@ begin
             if v_turns then
                 v_taken := @._take_turns(p_claimer, s, p_queue, v_cursor.priority, v_cursor.kinds, v_kinds,
                     case when s.ordered or s.has_group_settings or s.group_concurrency > 0 then @._count_each(v_running) end, v_room,
-                    v_cursor.at, v_cursor.id, case when v_counting then v_seq end, v_now,
+                    case when v_cursor.has_ungrouped then v_cursor.at end, v_cursor.id, case when v_counting then v_seq end, v_now,
                     t.served[v_cursor.priority], t.credit[v_cursor.priority], v_bytes, p_connections);
                 return query select * from unnest(v_taken.jobs);
                 v_moved := v_moved or v_taken.served <> t.served[v_cursor.priority];
