@@ -25,18 +25,18 @@ func (g graph) insertGrouped(n int, kind, group string) {
 		select id, now(), 2, 0, false, 'default', kind, grp from job`, group), n, kind)
 }
 
-// claimTasks claims up to $1 jobs of the kinds task and other, as a SQL worker would but without its upkeep.
-const claimTasks = `queue._claim_queue(0, 1, '{task,other}', 'default', $1, 0, now() + '1 hour', null, null, null)`
-
-// claimCost returns the buffers that a claim of up to want jobs touches. It must find exactly found.
+// claimCost returns the buffers that a claim of up to want jobs of the kinds task and other touches. It must
+// find exactly found. The catalogs' buffers are left out, since DDL in any database makes a session read those again.
 func (m *bufferMeter) claimCost(want, found int) int {
 	m.t.Helper()
-	const running = `select count(*) from queue.running`
-	before := testkit.Scalar[int](m.t, m.db, running)
-	m.total = 0
-	m.run(`select from `+claimTasks, want)
-	require.Equal(m.t, found, testkit.Scalar[int](m.t, m.db, running)-before)
-	return m.total
+	const fetched = `select sum(pg_stat_get_xact_blocks_fetched(oid)) from pg_class where relnamespace = 'queue'::regnamespace`
+	tx := testkit.Begin(m.t, m.db)
+	before := testkit.Scalar[int](m.t, tx, fetched)
+	require.Equal(m.t, found, testkit.Scalar[int](m.t, tx,
+		`select count(id) from queue._claim_queue(0, 1, '{task,other}', 'default', $1, 0, now() + '1 hour', null, null, null)`, want))
+	cost := testkit.Scalar[int](m.t, tx, fetched) - before
+	m.commit(tx)
+	return cost
 }
 
 // newClaimMeter returns a meter that has made its plans, with the settings that dequeue makes them under.

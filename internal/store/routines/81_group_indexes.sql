@@ -113,13 +113,15 @@ begin
 end
 $$;
 
--- Yields a row if a queue has a grouped job of one of p_own_kinds (null for all) that is due, or any job
--- to unpark. A queue with no grouped jobs costs two probes, whatever the number of kinds.
+-- Yields a row if a queue has a grouped job of one of p_own_kinds (null for all) that is due, or any job to
+-- unpark. The newest job of its last group usually settles that, and has the fewest dead entries in its way.
 create or replace function @._grouped_work(p_queue text, p_own_kinds text[], p_now timestamptz) returns table (due boolean)
 language sql stable as $$
-    (select true from (select from @._grouped_due where queue = p_queue order by priority, grp desc limit 1) any_kind
-     where case when p_own_kinds is null then true else @._has_grouped_kind(p_queue, p_own_kinds) end)
-    union all
-    (select true from @.waiting where queue = p_queue and parked_until <= p_now order by parked_until limit 1)
-    limit 1
+    select true from (select kind, parked_until from @.waiting where grp is not null and queue = p_queue order by grp desc, id desc limit 1) last
+    where case
+        when last.parked_until is null and coalesce(last.kind = any(p_own_kinds), true) then true
+        when (select true from @.waiting where queue = p_queue and parked_until <= p_now order by parked_until limit 1) then true
+        when (select true from @._grouped_due where queue = p_queue order by priority, grp desc limit 1)
+            then p_own_kinds is null or @._has_grouped_kind(p_queue, p_own_kinds)
+    end
 $$;
