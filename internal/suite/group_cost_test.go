@@ -93,7 +93,7 @@ func TestGroupsCostNoMoreAsAnOldSnapshotAges(t *testing.T) {
 		perThousand = append(perThousand, total)
 	}
 	t.Log("buffers:", perThousand)
-	assert.Less(t, perThousand[9], perThousand[0]*5/4)
+	assert.Less(t, perThousand[9], perThousand[1]*11/10, "the first thousand is no measure, since it begins with no dead entries")
 }
 
 func TestJobThatCommitsBehindItsGroupsCursorIsClaimed(t *testing.T) {
