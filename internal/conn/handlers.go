@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -108,7 +109,8 @@ func (r *Reserve) add(pooled *pgxpool.Conn) {
 		r.breaks, r.suspect = r.conns.Breaks(), false
 	}
 	r.openingAt = time.Time{}
-	r.ready = append(r.ready, &HandlerConn{pooled: pooled, conn: pooled.Conn(), onRelease: r.released})
+	// The connection that was used last is used next, since its backend's memory is still in the server's CPU caches.
+	r.ready = slices.Insert(r.ready, 0, &HandlerConn{pooled: pooled, conn: pooled.Conn(), onRelease: r.released})
 }
 
 // putAway hands the ready connections back to their pool, which pings each before its

@@ -56,7 +56,8 @@ func TestChaos(t *testing.T) {
 
 func TestLedgerCheckFailsWithoutFencing(t *testing.T) {
 	s := newSceneWithServer(t)
-	s.unfence("_complete_running", "and r.token = p_tokens[i]", "", "and r.token = p_tokens[1]", "")
+	s.unfence("_complete_running", "and r.token = p_tokens[i]", "")
+	s.unfence("_complete_job", "and token = p_token", "")
 	s.unfence("_complete_in_tx", "and token = p_token", "", "v_owned < v_count", "false")
 	s.unfence("_record_outcomes", "and token = p_tokens[i]", "")
 	s.unfence("_terminate_holders", "pg_terminate_backend(v_pid)", "1")

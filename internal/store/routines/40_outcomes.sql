@@ -1,5 +1,5 @@
 -- The way out. An attempt or a job ends in _apply_outcomes, whoever decides it; the
--- commonest ending has a shortcut, _complete_running. Both finish by calling
+-- commonest ending has a shortcut, _complete_running. Both finish with the work of
 -- _after_jobs_end, so all that follows from a job's end commits together with it.
 
 -- Inserts the follow-ups of jobs that have failed for good or expired. An array holds at most 1 GiB,
@@ -36,13 +36,23 @@ begin
 end
 $$;
 
+-- Which of the rarer steps of _after_jobs_end the end of these jobs, in these queues, calls for.
+-- A query costs more to start than to run, so asking this once is cheaper than trying each step.
+create or replace function @._work_after_end(p_ids bigint[], p_queues text[]) returns table (step text, queue text)
+language sql stable as $$
+    (select 'update dependants', null from @.dependency where depends_on = any(p_ids) order by depends_on limit 1)
+    union all
+    (select 'log dependencies', null from @.dependency_count where job_id = any(p_ids) limit 1)
+    union all
+    select 'wake', name from @.queue_setting where name = any(p_queues) and limited -- a job that ends frees a slot
+    union all
+    select 'prune', queue from @.retention where queue = any(p_queues) and keep = '0'
+$$;
+
 -- Does all that follows from the end of jobs. p_done are the completed and cancelled
 -- ones, with their queues, and their groups unless none has one. p_failed are those
 -- that have failed for good, and p_expired those of p_done that expired. p_keyed are
 -- those of any sort that have a key.
---
--- A transactional handler pays for a call of this with each job, and a query costs more to
--- start than to run. So one simple query finds out which of the rarer steps are needed.
 create or replace function @._after_jobs_end(
     p_done bigint[], p_queues text[], p_groups text[], p_failed bigint[], p_expired bigint[], p_keyed bigint[], p_now timestamptz
 ) returns void
@@ -50,11 +60,9 @@ language plpgsql as $$
 declare
     v_ended     bigint[] := p_done || p_failed;
     v_one_queue boolean := p_queues[1] collate "C" = all(p_queues);
-    v_queues    text[] := case when v_one_queue then p_queues[:1] else p_queues end;
-    v_has_dependants   boolean;
-    v_has_dependencies boolean;
-    v_limited   text[];
+    v_steps     text[];
     v_unkept    text[];
+    v_woken     bigint;
 begin
     if p_keyed is not null then
         perform @._release_keys(p_keyed);
@@ -81,27 +89,49 @@ begin
         return;
     end if;
 
-    select exists (select from @._dependencies_on(v_ended)), exists (select from @.dependency_count where job_id = any(p_done)),
-           array(select name from @.queue_setting where name = any(v_queues) and limited),
-           array(select queue from @.retention where queue = any(v_queues) and keep = '0')
-    into v_has_dependants, v_has_dependencies, v_limited, v_unkept;
+    select array_agg(step), array_agg(queue) filter (where step = 'prune'), count(@._wake(queue)) filter (where step = 'wake')
+    into v_steps, v_unkept, v_woken
+    from @._work_after_end(v_ended, case when v_one_queue then p_queues[:1] else p_queues end);
 
-    if v_has_dependants or @._snapshot_may_be_old() then
+    if 'update dependants' = any(v_steps) or @._snapshot_may_be_old() then
         perform @._update_dependants(v_ended);
     end if;
-    if v_has_dependencies then
+    if 'log dependencies' = any(v_steps) and p_done is not null then
         perform @._log_dependencies(p_done, p_now);
     end if;
     if p_groups is not null then
         perform @._leave_lines(p_queues, p_groups);
     end if;
-    if v_limited <> '{}' then -- under limits, a job that ends frees a slot
-        perform @._wake(queue) from unnest(v_limited) queue;
-    end if;
     -- An old snapshot may not show the dependants that keep a job from being pruned.
-    if v_unkept <> '{}' and not @._snapshot_may_be_old() then
+    if v_unkept is not null and not @._snapshot_may_be_old() then
         perform @._prune_jobs(array(select id from unnest(p_done, p_queues) d(id, queue) where queue = any(v_unkept)), p_now, @._prune_budget());
     end if;
+end
+$$;
+
+-- _complete_running for one job; it says whether it completed it. A transactional handler pays
+-- for a call with each job, and plain statements take much less time to start than those on arrays.
+create or replace function @._complete_job(p_row tid, p_id bigint, p_token bigint, p_result text) returns boolean
+language plpgsql as $$
+declare
+    v_now timestamptz := clock_timestamp();
+    j     record;
+begin
+    delete from @.running where ctid = p_row and id + 0 = p_id and token = p_token and not has_key
+    returning run_at, started_at, attempt, queue, grp into j;
+    if not found then
+        return false;
+    end if;
+    insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
+    values (p_id, j.run_at, j.started_at, v_now, j.attempt, false, j.queue, nullif(p_result, ''));
+
+    perform from @._work_after_end(array[p_id], array[j.queue]);
+    if found or j.grp is not null or @._snapshot_may_be_old() then
+        perform @._after_jobs_end(array[p_id], array[j.queue], nullif(array[j.grp], '{null}'), null, null, null, v_now);
+    else -- this is all that _after_jobs_end would do
+        insert into @.done_log (finished_at, queue, ids) values (v_now, j.queue, array[p_id]);
+    end if;
+    return true;
 end
 $$;
 
@@ -116,20 +146,10 @@ declare
     v_ids       bigint[];
     v_queues    text[];
     v_groups    text[];
-    j           record;
 begin
-    if cardinality(p_rows) = 1 then -- for one job, two plain statements take much less time to start
-        delete from @.running r where r.ctid = p_rows[1] and r.id + 0 = p_ids[1] and r.token = p_tokens[1] and not r.has_key
-        returning id, run_at, started_at, attempt, queue, grp into j;
-        if not found then
-            return '{}';
-        end if;
-        insert into @.done (id, run_at, started_at, finished_at, attempt, cancelled, queue, result)
-        values (j.id, j.run_at, j.started_at, v_now, j.attempt, false, j.queue, nullif(p_results[1], ''));
-        perform @._after_jobs_end(array[j.id], array[j.queue], nullif(array[j.grp], '{null}'), null, null, null, v_now);
-        return '{1}';
+    if cardinality(p_rows) = 1 then
+        return case when @._complete_job(p_rows[1], p_ids[1], p_tokens[1], p_results[1]) then array[1] else '{}' end;
     end if;
-
     with ended as (
         delete from @.running r using generate_series(1, cardinality(p_rows)) i
         where r.ctid = p_rows[i] and r.id + 0 = p_ids[i] and r.token = p_tokens[i] and not r.has_key

@@ -39,7 +39,7 @@ declare
     v_guard refcursor := 'queue_commit_guard';
 begin
     close v_guard;
-    if v_count = 1 and @._complete_running(p_rows, p_ids, array[p_token], p_results) <> '{}' then
+    if v_count = 1 and @._complete_job(p_rows[1], p_ids[1], p_token, p_results[1]) then
         return;
     end if;
 
