@@ -149,8 +149,9 @@ func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
 	)
 	defer func() { stopped.Store(true); assert.NoError(t, load.Wait()) }()
 	const slowInsert = `select queue.insert('task', '{}'); select pg_sleep(0.1 + random() / 10)`
+	const slowBulkInsert = `select queue.insert('task', '{}', tags => '{a}'); select pg_sleep(0.1 + random() / 10)` // takes InsertMany's path
 	const read = `begin; select max(kind) from queue.jobs; commit; select pg_sleep(0.02)`
-	for _, statement := range []string{slowInsert, slowInsert, slowInsert, slowInsert, read} {
+	for _, statement := range []string{slowInsert, slowInsert, slowBulkInsert, slowBulkInsert, read} {
 		conn := connect(t, db)
 		testkit.Exec(t, conn, `set lock_timeout = '1s'`)
 		load.Go(func() (err error) {

@@ -44,6 +44,9 @@ begin
             p_max_attempts, p_run_at, p_delays, p_lifetimes, p_metadata, p_keys, p_key_modes, p_key_periods, p_inserters, p_ids, p_extras);
         return;
     end if;
+    -- A migration locks job before waiting, and the statement below would do the opposite. Inserts would
+    -- then hold waiting while they wait for job, and a steady flow of them would keep the migration out for ever.
+    lock table @.job in row exclusive mode;
     v_linked := p_extras is not null and jsonb_path_exists(p_extras, '$[*] ? (exists(@ .after) || exists(@ .after_end) || exists(@ .before))');
     if v_linked and p_keys is null then
         problem := @._check_dependencies(p_extras);
@@ -169,6 +172,7 @@ begin
     end if;
     v_id := coalesce(p_id, @._next_job_id());
     v_woken := @._wake(p_queue);
+    lock table @.job in row exclusive mode; -- before waiting, as in _insert_jobs
     with stored as (
         insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata, debounced, unique_key)
         values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, p_group, p_payload, p_metadata, p_debounced, p_key)
