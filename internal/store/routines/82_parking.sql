@@ -52,20 +52,6 @@ begin
 end
 $$;
 
--- Locks up to p_limit of a group's due jobs with ids above p_above, from the first.
-create or replace function @._lock_to_park(
-    p_queue text, p_priority smallint, p_group text, p_only_kind text, p_kinds text[], p_above bigint, p_limit integer
-) returns tid[]
-language plpgsql as $$
-begin
-    return array(
-        select locked.ctid from @._due_in_group(p_queue, p_priority, p_group, p_only_kind, p_kinds, '-infinity', 0) due, lateral (
-            select ctid from @.waiting
-            where ctid = due.row_id and queue = p_queue and parked_until is null and id + 0 > p_above for update skip locked) locked
-        limit p_limit);
-end
-$$;
-
 -- In ordered groups, parks the jobs behind the head of the line (p_heads) until it ends, and
 -- returns how many. The head is locked meanwhile, so whoever ends it is sure to see them.
 create or replace function @._park_followers(
@@ -74,12 +60,19 @@ create or replace function @._park_followers(
 language plpgsql as $$
 declare
     v_rows tid[] := array(
-        select unnest(@._lock_to_park(p_queue, p_priority, name, only_kind, p_kinds, head, 100))
-        from unnest(p_groups, p_only_kinds, p_heads) g(name, only_kind, head)
-        where head is not null and coalesce(
-            (select true from @.failed where id = head for update skip locked),
-            (select true from @.waiting where id = head for update skip locked),
-            (select true from @.blocked where id = head for update skip locked))
+        select j.ctid
+        from (
+            select * from unnest(p_groups, p_only_kinds, p_heads) g(name, only_kind, head)
+            where head is not null and coalesce(
+                (select true from @.failed where id = head for update skip locked),
+                (select true from @.waiting where id = head for update skip locked),
+                (select true from @.blocked where id = head for update skip locked))
+            offset 0) g,
+        lateral (
+            select locked.ctid from @._due_in_group(p_queue, p_priority, g.name, g.only_kind, p_kinds, '-infinity', 0) due, lateral (
+                select ctid from @.waiting
+                where ctid = due.row_id and queue = p_queue and parked_until is null and id + 0 > g.head for update skip locked) locked
+            limit 100) j
         limit 2000);
 begin
     update @.waiting set parked_until = 'infinity' where ctid = any(v_rows);
@@ -111,11 +104,11 @@ begin
         continue when p_untils[g] is null;
         v_seconds := date_part('epoch', p_untils[g] - p_now);
         v_most := case when p_urgent then least(1000, 8 * v_seconds) else least(4, v_seconds / 4) end;
-        perform from @._due_in_group(p_queue, p_priority, p_groups[g], p_only_kinds[g], p_kinds, '-infinity', 0) offset v_most limit 1;
-        if found then
+        v_rows := array(select row_id from @._due_in_group(p_queue, p_priority, p_groups[g], p_only_kinds[g], p_kinds, '-infinity', 0) limit v_most + 1);
+        if cardinality(v_rows) > v_most then
             v_misses := v_misses + 1;
         else
-            v_rows := @._lock_to_park(p_queue, p_priority, p_groups[g], p_only_kinds[g], p_kinds, 0, v_most);
+            v_rows := array(select ctid from @.waiting where ctid = any(v_rows) and queue = p_queue and parked_until is null for update skip locked);
             update @.waiting set parked_until = p_untils[g] where ctid = any(v_rows);
             v_parked := v_parked + cardinality(v_rows);
             v_misses := v_misses - 1;
