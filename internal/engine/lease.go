@@ -20,6 +20,7 @@ type lease struct {
 	failures *conn.FailureLog
 	revived  signal                       // raised when a lease that was not live is live again
 	shortage atomic.Pointer[model.Report] // set if handlers have run out of connections since the last heartbeat
+	report   model.Report                 // of the last heartbeat; its Tally is nil once the database has confirmed it
 	since    time.Time                    // of the first join, by the database's clock
 
 	mu    sync.Mutex // guards the rest
@@ -63,7 +64,10 @@ func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 	if id == 0 {
 		return l.join(ctx)
 	}
-	report := model.Report{Tally: l.rt.recorder.takeTally()}
+	if l.report.Tally == nil {
+		l.report = model.Report{Number: l.report.Number + 1, Tally: l.rt.recorder.takeTally()}
+	}
+	report := l.report
 	if short := l.shortage.Swap(nil); short != nil {
 		report.WaitingKinds, report.MaxConns = short.WaitingKinds, short.MaxConns
 	}
@@ -73,8 +77,8 @@ func (l *lease) heartbeat(ctx context.Context, leftBehind func()) error {
 		reply, err = l.rt.Schema.Heartbeat(ctx, db, id, report)
 		return err
 	})
-	if err != nil || !reply.Reported {
-		l.rt.recorder.addTally(report.Tally)
+	if err == nil && reply.Reported {
+		l.report.Tally = nil
 	}
 	switch {
 	case err != nil:
@@ -153,9 +157,10 @@ func (l *lease) leave(ctx context.Context, do doFunc, holdsNothing bool) error {
 	if id == 0 {
 		return nil
 	}
-	tally := l.rt.recorder.takeTally()
+	last, since := l.report, l.rt.recorder.takeTally()
+	l.report.Tally = nil
 	leave := func(ctx context.Context, db conn.Querier) error {
-		return l.rt.Schema.Leave(ctx, db, id, holdsNothing, tally)
+		return l.rt.Schema.Leave(ctx, db, id, holdsNothing, last, since)
 	}
 	if do(ctx, l.rt.conns.ShortTimeout(), leave) == nil {
 		return nil

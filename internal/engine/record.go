@@ -308,18 +308,12 @@ func (r *recorder) setUrgent(queues []string) {
 	}
 }
 
-// takeTally returns the counts since the last call. A caller that cannot report them adds them back.
+// takeTally returns the counts since the last call.
 func (r *recorder) takeTally() (t model.Tally) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t, r.tally = r.tally, model.Tally{}
 	return t
-}
-
-func (r *recorder) addTally(t model.Tally) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.tally.Merge(t)
 }
 
 // makeStorable rewrites an outcome whose text the database's encoding cannot hold.

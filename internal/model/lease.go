@@ -23,7 +23,9 @@ type BatchRule struct {
 
 // Report is what a pool tells the database with each heartbeat.
 type Report struct {
-	Tally Tally
+	// A Tally that may not have arrived is sent again under the same Number, and so counts once.
+	Number int64
+	Tally  Tally
 	// WaitingKinds, if not nil, are kinds that the pool could not claim because all of
 	// its MaxConns connections for handlers were busy.
 	WaitingKinds []string

@@ -36,14 +36,3 @@ func (t Tally) Of(queue, kind string) *Counts {
 	}
 	return c
 }
-
-// Merge adds another tally to t.
-func (t Tally) Merge(other Tally) {
-	for _, from := range other {
-		to := t.Of(from.Queue, from.Kind)
-		to.Completed, to.Errored, to.Cancelled = to.Completed+from.Completed, to.Errored+from.Errored, to.Cancelled+from.Cancelled
-		for i := range to.Waited {
-			to.Waited[i], to.Ran[i] = to.Waited[i]+from.Waited[i], to.Ran[i]+from.Ran[i]
-		}
-	}
-}

@@ -18,8 +18,8 @@ func (s Schema) CreateLease(ctx context.Context, db DB, lease int64, spec model.
 
 // Heartbeat renews a lease, if it is still alive.
 func (s Schema) Heartbeat(ctx context.Context, db DB, lease int64, r model.Report) (model.Heartbeat, error) {
-	return document[model.Heartbeat](ctx, s, db, `select @._heartbeat($1, $2, $3::text::jsonb, $4, $5)::text`,
-		lease, Version, tallyJSON(r.Tally), r.WaitingKinds, r.MaxConns)
+	return document[model.Heartbeat](ctx, s, db, `select @._heartbeat($1, $2, $3, $4::text::jsonb, $5, $6)::text`,
+		lease, Version, r.Number, tallyJSON(r.Tally), r.WaitingKinds, r.MaxConns)
 }
 
 // Reconcile moves a lease to a new epoch, and gives back its jobs other than those that
@@ -32,9 +32,11 @@ func (s Schema) Reconcile(ctx context.Context, db DB, lease int64, epoch int32, 
 	return value[bool](ctx, s, db, `select @._reconcile($1, $2, $3, $4)`, lease, epoch, ids, tokens)
 }
 
-// Leave ends a lease. Unless it is known to hold no job, its jobs are given back.
-func (s Schema) Leave(ctx context.Context, db DB, lease int64, holdsNothing bool, t model.Tally) error {
-	return s.exec(ctx, db, `select @._leave($1, $2, $3::text::jsonb)`, lease, holdsNothing, tallyJSON(t))
+// Leave ends a lease. Unless it is known to hold no job, its jobs are given back. The
+// tally gains the counts of the last heartbeat's report, unless it has them, and then those since.
+func (s Schema) Leave(ctx context.Context, db DB, lease int64, holdsNothing bool, last model.Report, since model.Tally) error {
+	return s.exec(ctx, db, `select @._leave($1, $2, $3, $4::text::jsonb, $5::text::jsonb)`,
+		lease, holdsNothing, last.Number, tallyJSON(last.Tally), tallyJSON(since))
 }
 
 func tallyJSON(t model.Tally) string { return toJSON(slices.Collect(maps.Values(t))) }

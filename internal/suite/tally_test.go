@@ -58,3 +58,24 @@ func TestGoAndSQLMakeTheSameHistogram(t *testing.T) {
 	}
 	assert.Equal(t, want[:], testkit.Scalar[[]int64](t, db, `select queue._histogram($1)`, durations))
 }
+
+func TestTallyCountsAReportOnceThoughItsRequestOrReplyIsLost(t *testing.T) {
+	t.Parallel()
+	for _, deliver := range []bool{false, true} {
+		for _, untilIdle := range []bool{false, true} { // in a heartbeat, or as the pool leaves
+			db := queuetest.NewDB(t)
+			lossy, sprung := lossyDB(t, db, `"waited"`, deliver)
+			testkit.InsertTasks(t, db, 3)
+			if untilIdle {
+				queuetest.WorkAll(t, lossy, testkit.Tasks(testkit.Succeed))
+			} else {
+				stop := testkit.StartPool(t, lossy, testkit.Tasks(testkit.Succeed), queue.Config{})
+				testkit.AwaitCount(t, db, queue.StateCompleted, 3)
+				testkit.Eventually(t, "a report is lost", sprung.Load)
+				stop()
+			}
+			assert.True(t, sprung.Load())
+			assert.Equal(t, 3, testkit.Scalar[int](t, db, `select sum(completed) from queue.tally`), "delivered: %v, until idle: %v", deliver, untilIdle)
+		}
+	}
+}

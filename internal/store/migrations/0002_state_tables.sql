@@ -375,6 +375,7 @@ alter table tally add kind text collate "C" not null default '', add cancelled b
     drop constraint tally_pkey, add primary key (minute, queue, kind, writer);
 
 alter table schedule add last_job_id bigint; -- of its latest tick
+alter table lease add last_report bigint not null default 0; -- the latest of its reports that the tally includes
 alter table lease add batches jsonb;         -- for each kind whose batches linger: their size, and for how long
 
 -- Limits of single groups, which replace their queue's. Null means that the queue's applies.

@@ -81,6 +81,20 @@ begin
 end
 $$;
 
+-- Adds a lease's counts to the tally. A report whose reply was lost comes again, so reports
+-- are numbered, and each counts once.
+create or replace function @._report_tally(p_lease bigint, p_writer bigint, p_report bigint, p_counts jsonb) returns void
+language plpgsql as $$
+begin
+    if p_counts <> 'null' then
+        update @.lease set last_report = p_report where id = p_lease and last_report < p_report;
+        if found then
+            perform @._add_tally(p_lease, p_writer, p_counts);
+        end if;
+    end if;
+end
+$$;
+
 -- Renews a lease, and returns a model.Heartbeat as JSON. It never inserts a lease,
 -- because a pool that was taken for dead must find out.
 --
@@ -88,7 +102,7 @@ $$;
 -- a lock on one of them must not cost a healthy pool its lease. So they get a moment
 -- to succeed, and are otherwise left for the next heartbeat.
 create or replace function @._heartbeat(
-    p_lease bigint, p_version integer, p_tally jsonb, p_waiting_kinds text[], p_max_conns integer
+    p_lease bigint, p_version integer, p_report bigint, p_tally jsonb, p_waiting_kinds text[], p_max_conns integer
 ) returns json
 language plpgsql @pinned_plans set lock_timeout = 0 as $$
 begin
@@ -98,7 +112,7 @@ begin
     end if;
     begin
         perform set_config('lock_timeout', '20ms', true);
-        perform @._add_tally(p_lease, p_lease, p_tally);
+        perform @._report_tally(p_lease, p_lease, p_report, p_tally);
         if p_waiting_kinds is not null then
             insert into @.connection_shortage (lease_id, until, max_conns, kinds)
             values (p_lease, clock_timestamp() + interval '3 seconds', p_max_conns, p_waiting_kinds)
@@ -153,11 +167,13 @@ $$;
 
 -- Ends a lease in good order. p_holds_nothing says that the pool knows of no job that
 -- is still under it, which saves the search. What cannot be given back now is rescued.
-create or replace function @._leave(p_lease bigint, p_holds_nothing boolean, p_tally jsonb)
+-- p_report and p_tally are as in the last heartbeat, if that got no answer. p_last_tally is the counts since.
+create or replace function @._leave(p_lease bigint, p_holds_nothing boolean, p_report bigint, p_tally jsonb, p_last_tally jsonb)
 returns void
 language plpgsql @pinned_plans set lock_timeout = '1s' as $$
 begin
-    perform @._add_tally(p_lease, pg_backend_pid(), p_tally); -- under the lease's id, every pull would add a row
+    -- With the lease's id as the writer, every pull would add a row.
+    perform @._report_tally(p_lease, pg_backend_pid(), p_report, p_tally), @._report_tally(p_lease, pg_backend_pid(), p_report + 1, p_last_tally);
     if not p_holds_nothing then
         p_holds_nothing := @._reconcile(p_lease, 2147483647, '{}', '{}');
     end if;
