@@ -20,11 +20,12 @@ import (
 
 // These tests guard speed with counts, which a busy machine does not change.
 
-// statements counts what is sent to the server. A batch is one round trip, and counts once.
-type statements struct{ all, claims atomic.Int64 }
+// statements counts what is sent to the server. A batch is one round trip of several statements.
+type statements struct{ all, claims, roundTrips atomic.Int64 }
 
 func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
 	s.all.Add(1)
+	s.roundTrips.Add(1)
 	if strings.Contains(data.SQL, "._claim") {
 		s.claims.Add(1)
 	}
@@ -34,11 +35,13 @@ func (s *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.
 func (*statements) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
 func (s *statements) TraceBatchStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceBatchStartData) context.Context {
-	s.all.Add(1)
+	s.roundTrips.Add(1)
 	return ctx
 }
 
-func (*statements) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {}
+func (s *statements) TraceBatchQuery(context.Context, *pgx.Conn, pgx.TraceBatchQueryData) {
+	s.all.Add(1)
+}
 
 func (*statements) TraceBatchEnd(context.Context, *pgx.Conn, pgx.TraceBatchEndData) {}
 
@@ -53,21 +56,26 @@ func countedDB(t *testing.T) (*pgxpool.Pool, *statements) {
 	return db, seen
 }
 
-func TestRoundTripsPerPull(t *testing.T) {
+// A pull claims, begins, prepares the transaction, completes, commits and gives up its lease. A seventh
+// statement, sent with the completion, takes back any role that its function has left in force.
+func TestStatementsPerPull(t *testing.T) {
 	t.Parallel()
 	db, seen := countedDB(t)
-	counts := make([]int64, 31)
+	counts, roundTrips := make([]int64, 31), make([]int64, 31)
 	testkit.InsertTasks(t, db, len(counts))
 	for i := range counts {
 		seen.all.Store(0)
+		seen.roundTrips.Store(0)
 		n, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
 		require.NoError(t, err)
 		require.Equal(t, 1, n)
-		counts[i] = seen.all.Load()
+		counts[i], roundTrips[i] = seen.all.Load(), seen.roundTrips.Load()
 	}
-	t.Log("round trips:", counts)
+	// The medians, since one pull in each second also does upkeep.
 	slices.Sort(counts)
-	assert.LessOrEqual(t, counts[len(counts)/2], int64(4), "the median, since one pull in each second also does upkeep")
+	slices.Sort(roundTrips)
+	assert.LessOrEqual(t, counts[len(counts)/2], int64(7))
+	assert.LessOrEqual(t, roundTrips[len(counts)/2], int64(4))
 }
 
 // Not parallel, since it counts the whole process's allocations.
