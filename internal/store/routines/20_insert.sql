@@ -172,14 +172,14 @@ begin
     end if;
     v_id := coalesce(p_id, @._next_job_id());
     v_woken := @._wake(p_queue);
-    lock table @.job in row exclusive mode; -- before waiting, as in _insert_jobs
-    with stored as (
-        insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata, debounced, unique_key)
-        values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, p_group, p_payload, p_metadata, p_debounced, p_key)
+    -- A prepared statement locks its main table first, and that must be job; _insert_jobs says why.
+    with queued as (
+        insert into @.waiting (id, run_at, expires_at, parked_until, bytes, priority, has_key, max_batch, queue, kind, grp)
+        values (v_id, v_run_at, v_expires_at, v_parked_until, octet_length(p_payload) + coalesce(pg_column_size(p_metadata), 0),
+                p_priority, p_key is not null, case when p_max_attempts = 1 then 1::smallint end, p_queue, p_kind, p_group)
     )
-    insert into @.waiting (id, run_at, expires_at, parked_until, bytes, priority, has_key, max_batch, queue, kind, grp)
-    values (v_id, v_run_at, v_expires_at, v_parked_until, octet_length(p_payload) + coalesce(pg_column_size(p_metadata), 0),
-            p_priority, p_key is not null, case when p_max_attempts = 1 then 1::smallint end, p_queue, p_kind, p_group);
+    insert into @.job (id, created_at, expires_at, max_attempts, priority, queue, kind, grp, payload, metadata, debounced, unique_key)
+    values (v_id, v_now, v_expires_at, p_max_attempts, p_priority, p_queue, p_kind, p_group, p_payload, p_metadata, p_debounced, p_key);
     return v_id;
 end
 $$;
