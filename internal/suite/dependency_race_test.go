@@ -246,3 +246,21 @@ func TestDependenciesUnderAnOldSnapshot(t *testing.T) {
 		}
 	}
 }
+
+// A slow cancel or retry holds one dependant, for which an insert has long been waiting, and only
+// then comes to another, which the insert holds.
+func TestInsertSurvivesADeadlockWithAJobThatIsEnding(t *testing.T) {
+	t.Parallel()
+	g := newGraph(t)
+	root := g.add()
+	first, second := g.add(queue.After(root)), g.add(queue.After(root))
+	ender := g.oldSnapshot(pgx.ReadCommitted)
+	testkit.Exec(t, ender, `select queue._lock_blocked(array[$1::bigint])`, first)
+
+	finish := g.meanwhile(g.db, `select queue.insert('task', '{}', after => array[$1::bigint], before => $2)`, second, first)
+	testkit.Exec(t, ender, `select pg_sleep_for(current_setting('deadlock_timeout')::interval - '300 ms')`)
+	testkit.Exec(t, ender, `select queue._lock_blocked(array[$1::bigint])`, second)
+	g.commit(ender)
+	finish()
+	assert.Equal(t, 2, g.get(first).Dependencies.Total)
+}

@@ -169,15 +169,32 @@ language plpgsql @pinned_plans as $$
 declare
     v_after  bigint[] := array(select id from jsonb_array_elements(p_extras) e, @._waits_for(e));
     v_before bigint[] := array(select distinct (e->'before')::bigint from jsonb_array_elements(p_extras) e where e ? 'before');
+    v_held   bigint[];
     v_found  bigint[];
     v_id     bigint;
     v_new    jsonb;
 begin
-    if v_after <> '{}' then
-        v_found := @._hold_jobs(v_after);
-    end if;
-    if cardinality(v_found) < cardinality(v_after) then
-        v_id := (select min(id) from (select unnest(v_after) except select unnest(v_found)) m(id));
+    -- Whoever ends or retries a job goes on to lock its dependants, and soon gives up if we hold one
+    -- (see _lock_blocked). But if we were already waiting for that caller, PostgreSQL may look for a
+    -- deadlock first, and fail us. We then give these locks back, and take them again.
+    for try in 1 .. 5 loop
+        begin
+            if v_after <> '{}' then
+                v_held := @._hold_jobs(v_after);
+            end if;
+            if v_before <> '{}' then
+                v_found := array(select id from @.blocked where id = any(v_before) and awaits = 'jobs' order by id for no key update);
+            end if;
+            exit;
+        exception when deadlock_detected then
+            if try = 5 then -- the deadlock is over a lock that our own caller holds
+                raise;
+            end if;
+        end;
+    end loop;
+
+    if cardinality(v_held) < cardinality(v_after) then
+        v_id := (select min(id) from (select unnest(v_after) except select unnest(v_held)) m(id));
     end if;
     if v_id is not null then
         return format('missing: job %s, which it was to wait for, does not exist', v_id);
@@ -185,7 +202,6 @@ begin
         return null;
     end if;
 
-    v_found := array(select id from @.blocked where id = any(v_before) and awaits = 'jobs' order by id for no key update);
     v_id := (select min(id) from (select unnest(v_before) except select unnest(v_found)) m(id));
     if v_id is not null then
         return format(case when exists (select from @.job where id = v_id)
