@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/pace"
 )
 
 // inFlight is the batches that have been claimed and have not ended. Each takes one worker.
@@ -53,8 +54,9 @@ func (f *inFlight) remove(b *Batch) {
 	f.ended.Add(1)
 	delete(f.batches, b)
 	f.busy[queue]--
-	// The claimer waits for the first worker of a queue to come free, or for the last of all.
-	wanted := f.busy[queue] == f.rt.Lease.Queues[queue]-1 || len(f.batches) == 0
+	// The claimer waits for the first worker of a queue to come free, for nearly all of them, or for the last of all.
+	workers := f.rt.Lease.Queues[queue]
+	wanted := f.busy[queue] == workers-1 || f.busy[queue] == pace.Stragglers(workers) || len(f.batches) == 0
 	if len(f.batches) == 0 {
 		f.emptied.raise()
 	}

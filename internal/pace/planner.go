@@ -172,6 +172,7 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 	}
 	var requests []model.ClaimRequest
 	wanted, sharers, sharedTaken := 0, 0, 0
+	workers, freeWorkers := 0, 0 // of the queues that may have jobs
 	for _, q := range p.queues {
 		if q.mayHave && q.unnamed {
 			sharers++
@@ -182,7 +183,9 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			continue
 		}
 		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
-		jobs := min(free(q.name), max(q.workers/2, fullBatch))
+		available := free(q.name)
+		workers, freeWorkers = workers+q.workers, freeWorkers+available
+		jobs := min(available, max(q.workers/2, fullBatch))
 		if q.unnamed { // they split what is free evenly, and at least one each for as long as it lasts
 			left := jobs - sharedTaken
 			jobs, sharers = min(left, max(left/sharers, 1), q.limit), sharers-1
@@ -196,7 +199,8 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
 		}
 	}
-	if left := gather - now.Sub(p.claimedAt); wanted > 0 && wanted < fullBatch && anyRunning && left > 0 {
+	worthWaiting := anyRunning && wanted < fullBatch && workers-freeWorkers > Stragglers(workers)
+	if left := gather - now.Sub(p.claimedAt); wanted > 0 && worthWaiting && left > 0 {
 		return Plan{Wait: left}
 	}
 	for _, r := range requests {
@@ -221,6 +225,10 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 	}
 	return plan
 }
+
+// Stragglers is how many of a queue's workers a claim does not wait for. The last few may be on
+// long jobs, and would add little to the claim anyway.
+func Stragglers(workers int) int { return workers / 10 }
 
 // runTimers marks the queues whose poll or recheck is due, and returns when the next is.
 func (p *Planner) runTimers(now time.Time) (next time.Time) {

@@ -390,3 +390,13 @@ func TestManyIdleQueuesAreCheckedBeforeAnyIsClaimedFrom(t *testing.T) {
 	p.notify("q09")
 	assert.Equal(t, []string{"q09"}, names(p.claim(model.Claim{}).Plain), "a notified queue waits for no check")
 }
+
+func TestClaimDoesNotWaitForTheLastFewWorkers(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, 100, "a")
+	p.claim(model.Claim{Jobs: p.jobs("a", 100)})
+	p.running, p.free = true, 89
+	assert.Equal(t, Plan{Wait: gather}, p.plan())
+	p.free = 90
+	assert.Equal(t, 90, p.claim(model.Claim{}).Plain[0].Jobs)
+}
