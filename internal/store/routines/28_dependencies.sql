@@ -112,6 +112,7 @@ $$;
 -- that the caller's snapshot does not show. Each gain replaces a count, and locking a row that has
 -- been replaced raises that error. One that is being replaced right now was current until then, so it
 -- is skipped, since waiting could deadlock. The locks are given up again, so that they delay nobody.
+-- FOR KEY SHARE would not do: it follows an update to the row's next version, and waits there despite SKIP LOCKED.
 create or replace function @._require_current_dependencies(p_ids bigint[]) returns void
 language plpgsql as $$
 declare
@@ -123,7 +124,7 @@ declare
         )
         select count_row from reached, @._dependency_count(id));
 begin
-    perform from @.dependency_count where ctid = any(v_counts) for key share skip locked;
+    perform from @.dependency_count where ctid = any(v_counts) for share skip locked;
     raise sqlstate 'QU900';
 exception when sqlstate 'QU900' then
     null;
