@@ -2,17 +2,16 @@ package queue
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"reflect"
+	"log/slog"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-)
 
-const (
-	minSnooze = 100 * time.Millisecond
-	maxDelay  = 365 * 24 * time.Hour
+	"github.com/queue/queue/internal/failure"
+	"github.com/queue/queue/internal/model"
 )
 
 // Permanent makes a handler's error fail the job at once, with no more attempts.
@@ -22,100 +21,112 @@ func Permanent(err error) error { return backoff.Permanent(err) }
 // RetryAfter fails the attempt with err, and sets the wait before the next in
 // place of the backoff.
 func RetryAfter(err error, d time.Duration) error {
-	return &retryAfter{cmp.Or(err, errors.New("the handler asked to be retried")), d}
-}
-
-type retryAfter struct {
-	error
-	delay time.Duration
-}
-
-func (r *retryAfter) Unwrap() error { return r.error }
-
-// ErrorType has OpenTelemetry name the error that is inside.
-func (r *retryAfter) ErrorType() string {
-	var typed interface{ ErrorType() string }
-	if errors.As(r.error, &typed) {
-		return typed.ErrorType()
-	}
-	return fmt.Sprintf("%T", r.error)
+	return &failure.RetryAfter{Err: cmp.Or(err, errors.New("the handler asked to be retried")), Delay: d}
 }
 
 // Snooze is what a handler returns to run again after d, at least 100 ms. It is
 // not a failure: it uses no attempt and does not lengthen the backoff.
-func Snooze(d time.Duration) error { return snooze(d) }
+func Snooze(d time.Duration) error { return failure.Snooze(d) }
 
-type snooze time.Duration
-
-func (s snooze) Error() string { return fmt.Sprintf("snoozed for %v", time.Duration(s)) }
-
-func defaultBackoff() backoff.BackOff {
-	return backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(time.Second), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(6*time.Hour), backoff.WithRandomizationFactor(0.2))
+// NextState tells [Middleware] where err, from an attempt on job under ctx, leads:
+// to [StateScheduled] for a snooze, even of a job that has failed before, to
+// [StateReady] for an attempt that is given back, to [StateBlocked] for a suspension,
+// or else to the state of that name. It cannot foresee a [backoff.Stop].
+func NextState(ctx context.Context, job *Info, err error) State {
+	if c, ok := ctx.Value(callKey{}).(*call); ok && c.handler.takesBatch {
+		if a := c.attemptOf(job.ID); a != nil {
+			if c.worker.isPull() { // its hook is given only the error of the whole call
+				err = a.errorGiven(err)
+			}
+			return expectedState(a.failure(err).Verdict(), job, a.cancelled())
+		}
+	}
+	alone := failure.Attempt{Err: err, Ctx: ctx, NotBegun: errNotBegun}
+	return expectedState(alone.Verdict(), job, errors.Is(context.Cause(ctx), ErrCancelled))
 }
 
-// nthDelay returns the wait after the nth failed attempt, or backoff.Stop.
-// Attempts may run in different processes, so the policy is replayed from its start.
-func nthDelay(policy func() backoff.BackOff, n int) time.Duration {
+// expectedState forecasts a job's state for middleware and the log, which come before the
+// outcome is stored. It decides nothing: _apply_outcomes does, and [AfterStored] tells its choice.
+func expectedState(v model.Verdict, job *Info, cancelled bool) State {
+	switch {
+	case v == model.Complete:
+		return StateCompleted
+	case cancelled:
+		return StateCancelled
+	case v == model.Snooze:
+		return StateScheduled
+	case v == model.Suspend:
+		return StateBlocked
+	case v == model.Release:
+		return StateReady
+	case v == model.Fail || job.Attempt >= job.MaxAttempts:
+		return StateFailed
+	}
+	return StateRetrying
+}
+
+// failedWithCall reports whether the job's error is that of the whole call, and not one of its own.
+func (a *attempt) failedWithCall() bool {
+	return a.call.failed.Load() && a.ownErr.Load() == nil && !a.excluded
+}
+
+// sharesError reports whether other jobs failed with the same error, so that any of them may be its cause.
+func (a *attempt) sharesError() bool { return a.failedWithCall() && a.call.passed > 1 }
+
+// cancelled reports whether someone has cancelled this job, and not just another in its batch.
+func (a *attempt) cancelled() bool {
+	b := a.call.batch
+	return errors.Is(context.Cause(b.Ctx), ErrCancelled) && (len(b.Jobs) == 1 || b.Cancelled(a.job.Attempt.JobID))
+}
+
+// failure gathers what decides the attempt, if it ends with err.
+func (a *attempt) failure(err error) failure.Attempt {
+	c := a.call
+	otherCancelled := errors.Is(context.Cause(c.batch.Ctx), ErrCancelled) && !a.cancelled()
+	return failure.Attempt{
+		Err: err, Ctx: c.batch.Ctx, NotBegun: errNotBegun, Stopped: otherCancelled || c.worker.isPull() && c.worker.gaveUp(),
+		TakesBatch: c.handler.takesBatch, FromCall: a.failedWithCall(), Shared: a.sharesError(), Late: a.late.Load(),
+	}
+}
+
+// outcomeOf decides one job's error.
+func (a *attempt) outcomeOf(err error, delays map[int]time.Duration) model.Outcome {
+	policy := a.call.handler.backoff
 	if policy == nil {
-		policy = defaultBackoff
+		policy = a.call.worker.backoff
 	}
-	b := policy()
-	b.Reset()
-	liftDefaultTimeLimit(reflect.ValueOf(b), map[uintptr]bool{})
-	var delay time.Duration
-	tooLong := false
-	for range n {
-		if delay = b.NextBackOff(); delay == backoff.Stop {
-			return backoff.Stop
-		}
-		// A growing delay overflows in the end, and can then have any value. So once it is
-		// out of range it stays at the limit, and the policy is only asked whether to stop.
-		tooLong = tooLong || delay > maxDelay || delay < -maxDelay
-	}
-	if tooLong {
-		return maxDelay
-	}
-	return max(delay, 0) // jitter can take a short delay below zero
+	return a.failure(err).Outcome(a.job, a.call.passed, policy, delays)
 }
 
-// delayer is the method by which a policy, or a wrapper around one, is recognised.
-type delayer interface{ NextBackOff() time.Duration }
-
-// liftDefaultTimeLimit removes the default MaxElapsedTime from each exponential policy
-// in v. With it, a policy stops at its first delay over 15 minutes.
-//
-// Wrappers such as [backoff.WithMaxRetries] keep their policy in an unexported field, so
-// it is found by reflection. Only pointers to policies are followed, which keeps the
-// search out of what a wrapper shares with other goroutines, such as a context.
-func liftDefaultTimeLimit(v reflect.Value, seen map[uintptr]bool) {
-	switch v.Kind() {
-	case reflect.Interface:
-		if v.Type().Implements(reflect.TypeFor[delayer]()) {
-			liftDefaultTimeLimit(v.Elem(), seen)
-		}
-	case reflect.Pointer:
-		if v.Type().Implements(reflect.TypeFor[delayer]()) && !seen[v.Pointer()] {
-			seen[v.Pointer()] = true
-			liftDefaultTimeLimit(v.Elem(), seen)
-		}
-	case reflect.Slice, reflect.Array, reflect.Map:
-		if elem := v.Type().Elem(); elem.Kind() == reflect.Struct || elem.Implements(reflect.TypeFor[delayer]()) {
-			for _, item := range v.Seq2() {
-				liftDefaultTimeLimit(item, seen)
-			}
-		}
-	case reflect.Struct:
-		if v.Type() != reflect.TypeFor[backoff.ExponentialBackOff]() {
-			for _, field := range v.Fields() {
-				liftDefaultTimeLimit(field, seen)
-			}
-		} else if v.CanAddr() {
-			// reflect refuses to set what was reached through an unexported field.
-			if e := (*backoff.ExponentialBackOff)(v.Addr().UnsafePointer()); e.MaxElapsedTime == backoff.DefaultMaxElapsedTime {
-				e.MaxElapsedTime = 0
-			}
-		}
+// report passes a job's error to a pull's caller, or logs it for a pool.
+func (a *attempt) report(o model.Outcome, err error) {
+	switch w := a.call.worker; {
+	case w.isPull() && a.failedWithCall():
+		w.onError(err)
+	case w.isPull():
+		w.onError(fmt.Errorf("job %d: %w", a.job.Attempt.JobID, err))
+	case o.Failure != nil:
+		a.logFailure(o)
 	}
+}
+
+func (a *attempt) logFailure(o model.Outcome) {
+	job := new(a.job.Info())
+	level, message := slog.LevelWarn, "queue: attempt failed"
+	switch expectedState(o.Verdict, (*Info)(job), a.cancelled()) {
+	case StateCancelled:
+		level, message = slog.LevelInfo, "queue: job cancelled"
+	case StateFailed:
+		level, message = slog.LevelError, "queue: job failed for good"
+	case StateReady:
+		message = "queue: attempt given back"
+	}
+	args := []any{"job", job.ID, "kind", job.Kind, "queue", job.Queue, "attempt", job.Attempt, "error", o.Failure.Message}
+	if a.sharesError() {
+		args = append(args, "batch", a.call.passed)
+	}
+	if o.Failure.Stack != "" {
+		args = append(args, "stack", o.Failure.Stack)
+	}
+	a.call.worker.log.Log(a.call.batch.Ctx, level, message, args...)
 }
