@@ -31,6 +31,8 @@ type Planner struct {
 	// BatchSize, if it is set, is how many jobs each claim asks for while a worker is free.
 	BatchSize int
 
+	justChecked bool // the last plan was a check of idle queues
+
 	turns     int64     // that unnamed queues have had
 	pollAt    time.Time // when every queue is next looked at
 	claimedAt time.Time // of the last claim that took a job
@@ -167,8 +169,13 @@ func (p Plan) Empty() bool { return len(p.Idle)+len(p.Plain)+len(p.Fair) == 0 }
 // anyRunning whether waiting could free more workers.
 func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bool) Plan {
 	plan := Plan{Wait: p.runTimers(now).Sub(now)}
-	if plan.Idle = p.idleToCheck(); plan.Idle != nil {
-		return plan
+	// If checks are slower than the poll, another is always due. So claims take turns with them.
+	idle := p.idleToCheck()
+	if idle != nil && !p.justChecked {
+		return Plan{Idle: idle}
+	}
+	if p.justChecked = false; idle != nil {
+		plan.Wait = 0
 	}
 	var requests []model.ClaimRequest
 	wanted, sharers, sharedTaken := 0, 0, 0
@@ -179,7 +186,7 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 		}
 	}
 	for _, q := range p.queues {
-		if !q.mayHave {
+		if !q.mayHave || idle != nil && q.needsIdleCheck() {
 			continue
 		}
 		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.

@@ -387,6 +387,14 @@ func TestManyIdleQueuesAreCheckedBeforeAnyIsClaimedFrom(t *testing.T) {
 	assert.NotContains(t, check(), "q03", "it has a backlog")
 	assert.Equal(t, []string{"q03"}, names(p.claim(model.Claim{}).Plain))
 
+	for range 3 { // each statement takes as long as a poll
+		p.now = p.now.Add(poll)
+		check("q05")
+		p.now = p.now.Add(poll)
+		assert.Equal(t, []string{"q05"}, names(p.claim(model.Claim{}).Plain))
+	}
+	check()
+
 	p.notify("q09")
 	assert.Equal(t, []string{"q09"}, names(p.claim(model.Claim{}).Plain), "a notified queue waits for no check")
 }
