@@ -31,12 +31,19 @@ func newBufferMeter(t *testing.T) *bufferMeter {
 
 func (m *bufferMeter) run(sql string, args ...any) {
 	m.t.Helper()
-	type plan struct {
-		Hit  int `json:"Shared Hit Blocks"`
-		Read int `json:"Shared Read Blocks"`
-	}
-	p := testkit.Scalar[[]struct{ Plan plan }](m.t, m.db, `explain (analyze, buffers, timing off, format json) `+sql, args...)[0].Plan
-	m.total += p.Hit + p.Read
+	m.count(func(tx pgx.Tx) { testkit.Exec(m.t, tx, sql, args...) })
+}
+
+// count adds only the buffers of the queue's tables and indexes. Those of the catalog vary, because
+// DDL in other tests' databases can empty this session's caches at any time.
+func (m *bufferMeter) count(statements func(pgx.Tx)) {
+	m.t.Helper()
+	const fetched = `select sum(pg_stat_get_xact_blocks_fetched(oid)) from pg_class where relnamespace = 'queue'::regnamespace`
+	tx := testkit.Begin(m.t, m.db)
+	before := testkit.Scalar[int](m.t, tx, fetched)
+	statements(tx)
+	m.total += testkit.Scalar[int](m.t, tx, fetched) - before
+	m.commit(tx)
 }
 
 // completeAll completes waiting jobs, and counts only their ends.

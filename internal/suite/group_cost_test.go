@@ -26,17 +26,15 @@ func (g graph) insertGrouped(n int, kind, group string) {
 }
 
 // claimCost returns the buffers that a claim of up to want jobs of the kinds task and other touches. It must
-// find exactly found. The catalogs' buffers are left out, since DDL in any database makes a session read those again.
+// find exactly found.
 func (m *bufferMeter) claimCost(want, found int) int {
 	m.t.Helper()
-	const fetched = `select sum(pg_stat_get_xact_blocks_fetched(oid)) from pg_class where relnamespace = 'queue'::regnamespace`
-	tx := testkit.Begin(m.t, m.db)
-	before := testkit.Scalar[int](m.t, tx, fetched)
-	require.Equal(m.t, found, testkit.Scalar[int](m.t, tx,
-		`select count(id) from queue._claim_queue(0, 1, '{task,other}', 'default', $1, 0, now() + '1 hour', null, null, null)`, want))
-	cost := testkit.Scalar[int](m.t, tx, fetched) - before
-	m.commit(tx)
-	return cost
+	m.total = 0
+	m.count(func(tx pgx.Tx) {
+		require.Equal(m.t, found, testkit.Scalar[int](m.t, tx,
+			`select count(id) from queue._claim_queue(0, 1, '{task,other}', 'default', $1, 0, now() + '1 hour', null, null, null)`, want))
+	})
+	return m.total
 }
 
 // newClaimMeter returns a meter that has made its plans, with the settings that dequeue makes them under.
@@ -122,6 +120,21 @@ func TestJobThatCommitsBehindItsGroupsCursorIsClaimed(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestJobThatIsGivenBackIsNotHiddenByItsGroupsCursor(t *testing.T) {
+	t.Parallel()
+	g := newGraph(t)
+	testkit.Exec(t, g.db, `reindex table concurrently queue.waiting`) // cursors must survive this too
+	g.oldSnapshot(pgx.RepeatableRead)
+	ids := testkit.InsertTasks(t, g.db, 503, queue.Group("g"))
+	require.Len(t, sqlDequeue(t, g.db, "max_jobs => 500"), 500)
+	require.Len(t, sqlDequeue(t, g.db, ""), 1)
+	require.Equal(t, 1, testkit.Scalar[int](t, g.db, `select count(*) from queue.group_cursor`))
+	testkit.Exec(t, g.db, `update queue.group_cursor set until = now() + '1 hour'`)
+
+	testkit.Exec(t, g.db, `select queue._end_all(array[$1::bigint], 'release', null)`, ids[7])
+	assert.Equal(t, ids[7:8], sqlIDs(sqlDequeue(t, g.db, "")))
 }
 
 func TestGroupKeepsItsOrderAndOneTurnAcrossKinds(t *testing.T) {

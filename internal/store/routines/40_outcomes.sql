@@ -290,7 +290,7 @@ begin
         perform @._supersede_retries(v_keys);
     end if;
     if v_behind then
-        perform @._wake_all();
+        perform @._drop_group_cursors(v_wake), @._wake_all();
     elsif v_wake is not null then
         perform @._wake(queue) from (select unnest(v_wake) collate "C" as queue group by 1) q;
     end if;

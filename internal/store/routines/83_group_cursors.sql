@@ -6,10 +6,20 @@
 -- else when the cursor expires and a claim reads the group from its head again.
 
 -- How many entries of the two indexes of grouped jobs this session has lately read, dead ones included.
--- Only the difference between two calls in one transaction has a meaning.
+-- Only the difference between two calls in one transaction has a meaning. The indexes are looked up by
+-- name at each call, because REINDEX CONCURRENTLY gives them new OIDs.
 create or replace function @._group_entries_read() returns bigint
 language sql
-return pg_stat_get_xact_tuples_returned('waiting_group_due'::regclass) + pg_stat_get_xact_tuples_returned('waiting_group_kind'::regclass);
+return pg_stat_get_xact_tuples_returned(to_regclass('waiting'::regclass::text || '_group_due'))
+     + pg_stat_get_xact_tuples_returned(to_regclass('waiting'::regclass::text || '_group_kind'));
+
+-- A job that is given back keeps its place, which is behind its group's cursor. This lets claims find it at once.
+create or replace function @._drop_group_cursors(p_queues text[]) returns void
+language plpgsql as $$
+begin
+    delete from @.group_cursor where ctid = any(array(select ctid from @.group_cursor where queue = any(p_queues) for update skip locked));
+end
+$$;
 
 create or replace function @._group_cursor(p_queue text, p_kinds_hash bigint, p_priority smallint, p_group text, p_now timestamptz)
 returns table (after_at timestamptz, after_id bigint, until timestamptz)
