@@ -195,6 +195,7 @@ declare
     v_key bytea := decode(p_key, 'base64');
 begin
     if @._has_table_rights() then
+        lock table @.job in row exclusive mode; -- before any other table, as in _insert_jobs
         -- The insert alone would wait for a transaction that is ending the key's holder. So, as in
         -- _take_keys, the key is first looked up, unless the snapshot may be too old for that.
         insert into @.job_key (key, job_id, until)

@@ -142,7 +142,7 @@ create or replace function @._lock_unstarted(p_ids bigint[], p_given_back boolea
 language plpgsql as $$
 begin
     return array(
-            select w.id from unnest(p_ids) wanted(id), lateral (
+            select w.id from (select unnest(p_ids) order by 1 offset 0) wanted(id), lateral (
                 select id from @.waiting where id between wanted.id and wanted.id and (p_given_back or started_at is null)
                 order by id desc limit 1 for update) w)
         || array(select id from @.blocked where id = any(p_ids) and (p_given_back or started_at is null) for update);
