@@ -10,16 +10,20 @@ import (
 )
 
 func init() {
-	const jobs = usual / 2
+	const jobs, fewerWorkers = usual / 2, "River, 20 workers"
 	register(scenario{
 		name: "batch-tx", order: 21,
 		method: "As `tx`, with 100,000 jobs. We use `RegisterBatchTx` with the default batch size of 100 and 4 workers, " +
-			"and one `INSERT` for each batch. River completes one job in each transaction, with 100 workers.",
+			"and one `INSERT` for each batch. River completes one job in each transaction, with 100 workers and with 20.",
 		variants: []variant{
 			{us, batchWriter{}, backlog(jobs), writingRows(jobs, workers(4), patience)},
 			{riverTuned, writingRiver, backlog(jobs), writingRows(jobs, workers(100), riverLimit)},
+			{fewerWorkers, writingRiver, backlog(jobs), writingRows(jobs, workers(20), riverLimit)},
 		},
-		rows: []row{againstRiver("Write a row in each job's transaction, in batches", rate, atLeast(10))},
+		rows: []row{{
+			title:   "Write a row in each job's transaction, in batches",
+			variant: us, metric: rate, baselines: []string{riverTuned, fewerWorkers}, target: atLeast(10),
+		}},
 	})
 }
 
