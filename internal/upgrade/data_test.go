@@ -28,7 +28,7 @@ const (
 			select jsonb_strip_nulls(to_jsonb(r))::text from queue.schedule r union all
 			select r::text from queue.alert r union all select r::text from queue.start_log r union all
 			select (minute, queue, writer, completed, errored)::text from queue.tally union all
-			select jsonb_strip_nulls(to_jsonb(r))::text from queue.lease r union all
+			select jsonb_strip_nulls(to_jsonb(r) - 'last_report')::text from queue.lease r union all
 			select last_value::text from queue.job_id union all select last_value::text from queue.claim_seq order by 1)`
 )
 
