@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,7 @@ type Batch struct {
 
 	afterStored map[int64][]func(model.State) // by job
 	suspension  *model.Outcome                // set if a wait has suspended its job
+	abandoned   *model.Outcome                // set if its handler has been abandoned; it replaces whatever End is given
 }
 
 func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
@@ -95,6 +97,9 @@ func (b *Batch) End(outcomes []model.Outcome) {
 	b.mu.Lock()
 	again := b.ended
 	b.ended = true
+	if b.abandoned != nil {
+		outcomes = b.forEveryJob(*b.abandoned)
+	}
 	for _, t := range b.open { // the handler was abandoned, or left a step running
 		t.tx.Revoke()
 		t.conn.Discard()
@@ -124,12 +129,14 @@ func (b *Batch) End(outcomes []model.Outcome) {
 }
 
 // endAll ends the batch with the same outcome for every job.
-func (b *Batch) endAll(o model.Outcome) {
+func (b *Batch) endAll(o model.Outcome) { b.End(b.forEveryJob(o)) }
+
+func (b *Batch) forEveryJob(o model.Outcome) []model.Outcome {
 	outcomes := make([]model.Outcome, len(b.Jobs))
 	for i, job := range b.Jobs {
 		outcomes[i], outcomes[i].Attempt = o, job.Attempt
 	}
-	b.End(outcomes)
+	return outcomes
 }
 
 // abandon fails the batch of a handler that ignores its context, unless its job is suspended.
@@ -137,26 +144,23 @@ func (b *Batch) endAll(o model.Outcome) {
 func (b *Batch) abandon() {
 	b.cancel(context.DeadlineExceeded)
 	cause := context.Cause(b.Ctx)
+	failure := &model.Failure{Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause)}
+	if len(b.Jobs) > 1 { // smaller batches will show which job it hangs on
+		failure.MaxBatch = (len(b.Jobs) + 1) / 2
+	}
 	b.mu.Lock()
 	if b.ended { // the handler has returned after all
 		b.mu.Unlock()
 		return
 	}
+	// Closing its connection can make the handler return, and reach End first. So the outcome is settled before that.
+	b.abandoned = cmp.Or(b.suspension, &model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: failure})
 	if b.conn != nil {
 		b.conn.Discard()
 	}
-	suspension := b.suspension
 	b.mu.Unlock()
 	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Attempt.JobID, "kind", b.Jobs[0].Kind, "cause", cause)
-	if suspension != nil {
-		b.endAll(*suspension)
-		return
-	}
-	failure := &model.Failure{Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause)}
-	if len(b.Jobs) > 1 { // smaller batches will show which job it hangs on
-		failure.MaxBatch = (len(b.Jobs) + 1) / 2
-	}
-	b.endAll(model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: failure})
+	b.End(nil)
 }
 
 // Transact calls fn in a transaction on the batch's connection, and commits that together with
