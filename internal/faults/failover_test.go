@@ -97,7 +97,10 @@ func TestConnectionsToAServerThatTurnedReadOnlyAreDropped(t *testing.T) {
 
 	s.exec(`alter system set default_transaction_read_only = on`)
 	s.exec(`select pg_reload_conf()`)
-	eventually(t, "the pool meets the read-only server", func() bool { return strings.Contains(w.log(), "25006") })
+	// A loop logs only its first failure. That is a refused statement, or a refused login if it had no connection just then.
+	eventually(t, "the pool meets the read-only server", func() bool {
+		return strings.Contains(w.log(), "25006") || strings.Contains(w.log(), "read only connection")
+	})
 	w.awaitHealth(unhealthy)
 	old := *s
 	promoted := s.promote(standby)
