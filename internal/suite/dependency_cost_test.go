@@ -121,6 +121,7 @@ func TestBlockedJobsAddNoBuffersToOthers(t *testing.T) {
 		m.run(`select queue._upkeep(0, '{}', '-infinity')`)
 		m.run(`select count(*) from queue._claim_queue(0, 1, null, 'quiet', 10, 0, now() + '1 minute', null, null, null)`)
 	}
+	// DDL in another database can make the session plan again, which reads indexes too. So small counts are the least of three.
 	var plains, idles []float64
 	m := newBufferMeter(t)
 	m.perJob(10, plain)
@@ -128,7 +129,7 @@ func TestBlockedJobsAddNoBuffersToOthers(t *testing.T) {
 	for _, blocked := range []int{2000, 18_000} {
 		testkit.InsertTasks(t, m.db, blocked, queue.After(m.add()), queue.OnQueue("quiet"))
 		m.perJob(1, idle)
-		plains, idles = append(plains, m.perJob(500, plain)), append(idles, m.perJob(1, idle))
+		plains, idles = append(plains, m.perJob(500, plain)), append(idles, min(m.perJob(1, idle), m.perJob(1, idle), m.perJob(1, idle)))
 	}
 	t.Log("buffers for a plain job:", plains, "and for an idle round:", idles)
 	assert.Less(t, plains[1], 1.3*plains[0])

@@ -2,6 +2,7 @@ package suite
 
 import (
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -62,9 +63,14 @@ func TestGroupedJobsOfOtherKindsCostAClaimNothing(t *testing.T) {
 			var busy, idle []int
 			for _, n := range []int{2000, 18_000} {
 				m.insertGrouped(n, "chore", tc.choreGroup)
-				m.insertGrouped(5, "task", `'g' || i`)
-				m.insertGrouped(5, tc.secondKind, `'g' || i + 2`)
-				busy, idle = append(busy, m.claimCost(20, 10)), append(idle, m.claimCost(20, 0))
+				// DDL in another database can make the session plan again, which reads indexes too. So each count is the least of three.
+				leastBusy, leastIdle := math.MaxInt, math.MaxInt
+				for range 3 {
+					m.insertGrouped(5, "task", `'g' || i`)
+					m.insertGrouped(5, tc.secondKind, `'g' || i + 2`)
+					leastBusy, leastIdle = min(leastBusy, m.claimCost(20, 10)), min(leastIdle, m.claimCost(20, 0))
+				}
+				busy, idle = append(busy, leastBusy), append(idle, leastIdle)
 			}
 			t.Log("buffers with jobs to claim:", busy, "and without:", idle)
 			const why = "deeper indexes add a few; reading the chores would add 300 or more"
