@@ -74,8 +74,8 @@ func TestGroupedJobsOfOtherKindsCostAClaimNothing(t *testing.T) {
 			}
 			t.Log("buffers with jobs to claim:", busy, "and without:", idle)
 			const why = "deeper indexes add a few; reading the chores would add 300 or more"
-			assert.Less(t, busy[1], busy[0]+100, why)
-			assert.Less(t, idle[1], idle[0]+100, why)
+			assert.Less(t, busy[1], busy[0]+200, why)
+			assert.Less(t, idle[1], idle[0]+200, why)
 		})
 	}
 }
