@@ -31,7 +31,7 @@ func (s Schema) CommitStep(ctx context.Context, conn *pgx.Conn, t *model.StepTx,
 // StepCommitted reports whether a step's transaction committed. If that is still open, it tells
 // the server to end it, and returns nil.
 func (s Schema) StepCommitted(ctx context.Context, db DB, t *model.StepTx) (*bool, error) {
-	return value[*bool](ctx, s, db, `select @._step_committed($1, $2, $3)`, t.Attempt.JobID, t.Name, t.Owner)
+	return value[*bool](ctx, s, db, `select @._step_committed($1, $2, $3, $4)`, t.Attempt.JobID, t.Name, t.Value, t.Owner)
 }
 
 // LoadSteps returns a job's steps, by name.

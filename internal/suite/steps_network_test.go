@@ -63,3 +63,16 @@ func TestStepsSurviveALostRequestOrReply(t *testing.T) {
 		})
 	}
 }
+
+// An attempt that got no answer to its COMMIT asks whether the step was stored. By then it may have lost its job.
+func TestAStepOfALaterAttemptIsNotTakenForAnUnansweredCommit(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	id := testkit.Insert(t, db, testkit.Task{})
+	queuetest.WorkAll(t, db, testkit.Tasks(func(ctx context.Context, _ *queue.Job[testkit.Task]) error {
+		_, err := queue.StepTx(ctx, "write", func(context.Context, pgx.Tx) (string, error) { return "later", nil })
+		return err
+	}))
+	assert.True(t, testkit.Scalar[bool](t, db, `select queue._step_committed($1, 'write', '"later"', 1)`, id))
+	assert.False(t, testkit.Scalar[bool](t, db, `select queue._step_committed($1, 'write', '"earlier"', 1)`, id))
+}

@@ -125,14 +125,15 @@ $$;
 
 -- Whether a step's transaction committed, for a client that got no answer to its COMMIT. While
 -- the transaction is open that could still arrive, so this ends it and returns null: ask again.
-create or replace function @._step_committed(p_id bigint, p_name text, p_owner bigint) returns boolean
+-- A later attempt may have stored the step meanwhile, so the value must be the caller's too.
+create or replace function @._step_committed(p_id bigint, p_name text, p_value text, p_owner bigint) returns boolean
 language plpgsql @pinned_plans as $$
 begin
     if not pg_try_advisory_xact_lock(@._owner_lock(p_owner)) then
         perform @._terminate_holders(array[p_owner]);
         return null;
     end if;
-    return exists (select from @.step where job_id = p_id and name = p_name);
+    return exists (select from @.step where job_id = p_id and name = p_name and value = p_value);
 end
 $$;
 
