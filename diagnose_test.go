@@ -582,6 +582,20 @@ func TestDiagnoseNamesAGroupsOwnLimit(t *testing.T) {
 	assert.Equal(t, found[1:], explainJob(t, db, gold[3]))
 }
 
+func TestASlowLoginIsNoShortageOfConnections(t *testing.T) {
+	t.Parallel()
+	db, reg := queuetest.NewDB(t), queue.NewRegistry()
+	queue.RegisterTx(reg, func(context.Context, pgx.Tx, *queue.Job[testkit.Task]) error { return nil })
+	slow := testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) {
+		cfg.AfterConnect = func(context.Context, *pgx.Conn) error { time.Sleep(500 * time.Millisecond); return nil }
+	})
+	testkit.Insert(t, db, testkit.Task{})
+	testkit.StartPool(t, slow, reg, queue.Config{})
+
+	testkit.Eventually(t, "a heartbeat has reported the job", func() bool { return testkit.Scalar[bool](t, db, `select exists (select from queue.tally)`) })
+	assert.Zero(t, testkit.Scalar[int](t, db, `select count(*) from queue.connection_shortage`))
+}
+
 func TestALingeringBatchIsNoFault(t *testing.T) {
 	t.Parallel()
 	db, reg := queuetest.NewDB(t), queue.NewRegistry()

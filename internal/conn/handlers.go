@@ -204,6 +204,13 @@ func (r *Reserve) Exhausted() bool {
 	return len(r.ready) == 0 && (r.inUse >= r.Size() || slow || time.Since(r.refusedAt) < refusalLasts)
 }
 
+// AllInUse reports whether handlers hold every connection that the reserve may open.
+func (r *Reserve) AllInUse() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.inUse >= r.Size()
+}
+
 // Failures is where the caller reports whether a handler's transaction could begin.
 func (r *Reserve) Failures() *FailureLog { return r.failures }
 

@@ -109,7 +109,9 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 		return pause, err
 	}
 
-	c.lease.reportShortage(c.TxKinds, c.reserve.Size())
+	if c.reserve.AllInUse() { // a slow or refused login exhausts it too, but a higher MaxConns would not help then
+		c.lease.reportShortage(c.TxKinds, c.reserve.Size())
+	}
 	if c.withoutConn == nil {
 		return pause, nil
 	}
