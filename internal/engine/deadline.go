@@ -15,7 +15,7 @@ type deadlineContext struct {
 
 	once   sync.Once
 	made   context.Context
-	cancel context.CancelFunc
+	cancel context.CancelFunc // never called, for the reason above; go vet objects if it is discarded
 }
 
 func (c *deadlineContext) get() context.Context {

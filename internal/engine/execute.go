@@ -42,7 +42,6 @@ type Batch struct {
 
 	afterStored map[int64][]func(model.State) // by job
 	suspension  *model.Outcome                // set if a wait has suspended its job
-	abandoned   *model.Outcome                // set if its handler has been abandoned; it replaces whatever End is given
 }
 
 func (rt *runtime) newBatch(ctx context.Context, jobs []*model.Claimed) *Batch {
@@ -91,15 +90,23 @@ func (b *Batch) AfterStored(id int64, fn func(model.State)) bool {
 	return true
 }
 
-// End hands one outcome for each job to the recorder, and frees the batch's worker. Only
-// the first call counts, so what an abandoned handler returns later is ignored.
+// End hands one outcome for each job to the recorder, and frees the batch's worker. A batch
+// ends only once, so what an abandoned handler returns later is ignored.
 func (b *Batch) End(outcomes []model.Outcome) {
-	b.mu.Lock()
-	again := b.ended
-	b.ended = true
-	if b.abandoned != nil {
-		outcomes = b.forEveryJob(*b.abandoned)
+	if end, first := b.markEnded(); first {
+		b.finish(outcomes, end)
 	}
+}
+
+// markEnded ends the batch, and cuts off its open transactions. Only the first
+// caller gets true, and that caller must then call finish.
+func (b *Batch) markEnded() (end batchEnd, first bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ended {
+		return end, false
+	}
+	b.ended = true
 	for _, t := range b.open { // the handler was abandoned, or left a step running
 		t.tx.Revoke()
 		t.conn.Discard()
@@ -108,14 +115,15 @@ func (b *Batch) End(outcomes []model.Outcome) {
 	if b.sqlConn != nil && b.sqlConn.InDoubt() {
 		b.txInDoubt = true
 	}
-	end := batchEnd{afterStored: b.afterStored, committed: b.committed, txInDoubt: b.txInDoubt, cancelled: b.cancelled}
+	end = batchEnd{afterStored: b.afterStored, committed: b.committed, txInDoubt: b.txInDoubt, cancelled: b.cancelled}
 	if !b.began.IsZero() {
 		end.took = time.Since(b.began)
 	}
-	b.mu.Unlock()
-	if again {
-		return
-	}
+	return end, true
+}
+
+// finish gives back the batch's connection, passes its outcomes to the recorder, and frees its worker.
+func (b *Batch) finish(outcomes []model.Outcome, end batchEnd) {
 	if b.conn != nil && !b.rt.Lease.Pull { // a pull goes on using its connection
 		b.conn.Release()
 	}
@@ -143,24 +151,25 @@ func (b *Batch) forEveryJob(o model.Outcome) []model.Outcome {
 // The handler's goroutine runs on, but nothing that it does reaches the jobs or the database any more.
 func (b *Batch) abandon() {
 	b.cancel(context.DeadlineExceeded)
+	// Closing its connection can make the handler return. The batch is marked first, so that its End is then ignored.
+	end, first := b.markEnded()
+	if !first { // the handler has returned after all
+		return
+	}
+	if b.conn != nil {
+		b.conn.Discard()
+	}
 	cause := context.Cause(b.Ctx)
+	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Attempt.JobID, "kind", b.Jobs[0].Kind, "cause", cause)
+
 	failure := &model.Failure{Message: fmt.Sprintf("abandoned: the handler did not return after its context ended (%v)", cause)}
 	if len(b.Jobs) > 1 { // smaller batches will show which job it hangs on
 		failure.MaxBatch = (len(b.Jobs) + 1) / 2
 	}
 	b.mu.Lock()
-	if b.ended { // the handler has returned after all
-		b.mu.Unlock()
-		return
-	}
-	// Closing its connection can make the handler return, and reach End first. So the outcome is settled before that.
-	b.abandoned = cmp.Or(b.suspension, &model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: failure})
-	if b.conn != nil {
-		b.conn.Discard()
-	}
+	outcome := cmp.Or(b.suspension, &model.Outcome{Verdict: model.Retry, Delay: time.Second, Failure: failure})
 	b.mu.Unlock()
-	b.rt.Log.Error("queue: abandoned a handler that ignores its context", "job", b.Jobs[0].Attempt.JobID, "kind", b.Jobs[0].Kind, "cause", cause)
-	b.End(nil)
+	b.finish(b.forEveryJob(*outcome), end)
 }
 
 // Transact calls fn in a transaction on the batch's connection, and commits that together with
