@@ -14,8 +14,8 @@ import (
 	"github.com/queue/queue/internal/store"
 )
 
-// ErrNotFound means that there is no such job or schedule. A finished job is gone
-// once its retention is over.
+// ErrNotFound means that there is no such job, schedule or subscription. A finished
+// job is gone once its retention is over.
 var ErrNotFound = model.ErrNotFound
 
 // Get returns a job.

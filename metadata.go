@@ -13,8 +13,8 @@ import (
 const maxMetadata = 64 << 10
 
 type (
-	metadataKey struct{}
-	hookKey     struct{}
+	metadataKey      struct{}
+	metadataHooksKey struct{}
 )
 
 // WithMetadata returns a context whose inserted jobs carry key and value. Their
@@ -40,13 +40,13 @@ type MetadataHook func(ctx context.Context, metadata map[string]string)
 // that are not known until then, such as the current trace span. Set it once on
 // a server's base context, or on the context given to [Pool.Run].
 func WithMetadataHook(ctx context.Context, hook MetadataHook) context.Context {
-	earlier, _ := ctx.Value(hookKey{}).([]MetadataHook)
-	return context.WithValue(ctx, hookKey{}, append(earlier[:len(earlier):len(earlier)], hook))
+	earlier, _ := ctx.Value(metadataHooksKey{}).([]MetadataHook)
+	return context.WithValue(ctx, metadataHooksKey{}, append(slices.Clip(earlier), hook))
 }
 
 // outgoingMetadata returns the JSON to store with jobs inserted with ctx, or nil.
 func outgoingMetadata(ctx context.Context) (json.RawMessage, error) {
-	hooks, _ := ctx.Value(hookKey{}).([]MetadataHook)
+	hooks, _ := ctx.Value(metadataHooksKey{}).([]MetadataHook)
 	if hooks == nil && ctx.Value(metadataKey{}) == nil {
 		return nil, nil
 	}

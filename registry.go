@@ -148,8 +148,8 @@ func (b *jobsOf[T]) call(ctx context.Context, tx handlerTx) error {
 	return b.fn(ctx, tx, jobs)
 }
 
-func register[T Payload](reg *Registry, sort handler, fn batchFunc[T], opts []HandlerOption) {
-	h, err := newHandler(sort, fn, opts)
+func register[T Payload](reg *Registry, base handler, fn batchFunc[T], opts []HandlerOption) {
+	h, err := newHandler(base, fn, opts)
 	reg.problems.add(err)
 	if reg.handlers == nil {
 		reg.handlers = map[string]*handler{}
@@ -162,9 +162,9 @@ func register[T Payload](reg *Registry, sort handler, fn batchFunc[T], opts []Ha
 	}
 }
 
-// newHandler fills in a handler of some sort. It learns what it can of T from its zero value, and checks it all.
-func newHandler[T Payload](sort handler, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
-	h := &sort
+// newHandler completes base, which says how the handler is called. It learns what it can of T from its zero value, and checks it all.
+func newHandler[T Payload](base handler, fn batchFunc[T], opts []HandlerOption) (*handler, error) {
+	h := &base
 	h.typ, h.timeout, h.bind = reflect.TypeFor[T](), 30*time.Minute, fn.bind
 	var p problems
 	p.add(crash.Isolate(func() error {

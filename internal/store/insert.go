@@ -145,11 +145,11 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 		ids = column(jobs, func(j *pendingJob) int64 { return j.id })
 	}
 	keys := strings.Join(column(jobs, func(j *pendingJob) string { return j.Key }), "\n")
-	// The reply leaves out what need not be said: all but the first of consecutive ids, and twins if there are none.
+	// The reply leaves out what need not be said: all but the first of consecutive ids, and duplicate_of if there are no duplicates.
 	reply, err := document[insertReply](ctx, s, db, `
 		select json_build_object('Problem', problem,
 			'IDs', case when $15::bigint[] is null and ids[cardinality(ids)] - ids[1] = cardinality(ids) - 1 then ids[:1] else ids end,
-			'Twins', case when array_remove(duplicate_of, null) <> '{}' then duplicate_of end)::text
+			'DuplicateOf', case when array_remove(duplicate_of, null) <> '{}' then duplicate_of end)::text
 		from @._insert_jobs(string_to_array($1::text collate "C", chr(10)), $2, $3, $4, $5, $6, $7, $8, $9, array[$10::jsonb],
 			string_to_array($11::text collate "C", chr(10)), $12, $13, $14, $15, $16::jsonb)
 		where `+isUTF8,
@@ -177,16 +177,14 @@ func (s Schema) insertChunk(ctx context.Context, db DB, jobs []pendingJob, origi
 
 // insertReply is what _insert_jobs returns.
 type insertReply struct {
-	IDs     []int64 // each job's, or only the first if the others count up from it
-	Twins   []int64
-	Problem string
+	IDs         []int64 // each job's, or only the first if the others count up from it
+	DuplicateOf []int64 // for each job, the one that holds its key, or 0; nil if none is a duplicate
+	Problem     string
 }
 
-const selectInsertReply = `select json_build_object('IDs', ids, 'Twins', duplicate_of, 'Problem', problem)::text from `
-
 func (r *insertReply) inserted(i int) model.Inserted {
-	if r.Twins != nil && r.Twins[i] != 0 {
-		return model.Inserted{ID: r.Twins[i], Duplicate: true}
+	if r.DuplicateOf != nil && r.DuplicateOf[i] != 0 {
+		return model.Inserted{ID: r.DuplicateOf[i], Duplicate: true}
 	}
 	if len(r.IDs) == 1 {
 		return model.Inserted{ID: r.IDs[0] + int64(i)}

@@ -9,8 +9,9 @@ import (
 
 // Publish inserts a job for each subscription to the job's kind, in the order of their names.
 func (s Schema) Publish(ctx context.Context, db DB, job model.NewJob, origin model.Origin) ([]model.Inserted, error) {
-	reply, err := document[insertReply](ctx, s, db,
-		selectInsertReply+`@._publish($1::text::jsonb, $2, nullif($3, '')::jsonb, $4) where @._require_utf8()`,
+	reply, err := document[insertReply](ctx, s, db, `
+		select json_build_object('IDs', ids, 'DuplicateOf', duplicate_of, 'Problem', problem)::text
+		from @._publish($1::text::jsonb, $2, nullif($3, '')::jsonb, $4) where @._require_utf8()`,
 		toJSON(job.Spec), string(job.Payload), origin.Metadata, origin.Inserters)
 	inserted := make([]model.Inserted, len(reply.IDs))
 	for i := range inserted {
