@@ -27,19 +27,7 @@ func TestLargeBatchLosesOnlyTheKeyThatARivalCommits(t *testing.T) {
 		}
 		rival, tx := testkit.Begin(t, db), testkit.Begin(t, db)
 		rivalsJob := testkit.Insert(t, rival, batch[contended])
-		reply := make(chan []queue.Inserted)
-		go func() {
-			inserted, err := queue.InsertMany(t.Context(), tx, batch)
-			assert.NoError(t, err)
-			reply <- inserted
-		}()
-		testkit.AwaitLockWait(t, db)
-		if commit {
-			require.NoError(t, rival.Commit(t.Context()))
-		} else {
-			require.NoError(t, rival.Rollback(t.Context()))
-		}
-		first := testkit.Receive(t, reply)
+		first := insertBehind(t, db, rival, commit, func() ([]queue.Inserted, error) { return queue.InsertMany(t.Context(), tx, batch) })
 		require.NoError(t, tx.Commit(t.Context()))
 		require.Len(t, first, jobs)
 		assert.Equal(t, commit, first[contended].ID == rivalsJob)

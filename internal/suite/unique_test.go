@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -51,6 +52,25 @@ func TestUniqueHoldsWhileTheJobIsUnfinished(t *testing.T) {
 	assert.Equal(t, 3, testkit.Count(t, tx))
 }
 
+// insertBehind starts an insert, and lets it wait for a key that rival holds. It then commits rival or
+// rolls it back, and returns the insert's result.
+func insertBehind[T any](t *testing.T, db *pgxpool.Pool, rival pgx.Tx, commit bool, insert func() (T, error)) T {
+	t.Helper()
+	reply := make(chan T, 1)
+	go func() {
+		inserted, err := insert()
+		assert.NoError(t, err)
+		reply <- inserted
+	}()
+	testkit.AwaitLockWait(t, db)
+	if commit {
+		require.NoError(t, rival.Commit(t.Context()))
+	} else {
+		require.NoError(t, rival.Rollback(t.Context()))
+	}
+	return testkit.Receive(t, reply)
+}
+
 func TestContendedKeyWaitsForItsRival(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
@@ -59,19 +79,9 @@ func TestContendedKeyWaitsForItsRival(t *testing.T) {
 		for _, opt := range []queue.InsertOption{queue.Unique(key), queue.UniqueFor(key, time.Hour), queue.Debounce(key, time.Hour)} {
 			rival := testkit.Begin(t, db)
 			first := testkit.Insert(t, rival, testkit.Task{}, opt)
-			second := make(chan queue.Inserted)
-			go func() {
-				in, err := queue.Insert(t.Context(), db, testkit.Task{}, opt)
-				assert.NoError(t, err)
-				second <- in
-			}()
-			testkit.AwaitLockWait(t, db)
-			if commit {
-				require.NoError(t, rival.Commit(t.Context()))
-			} else {
-				require.NoError(t, rival.Rollback(t.Context()))
-			}
-			in := testkit.Receive(t, second)
+			in := insertBehind(t, db, rival, commit, func() (queue.Inserted, error) {
+				return queue.Insert(t.Context(), db, testkit.Task{}, opt)
+			})
 			assert.Equal(t, commit, in.Duplicate)
 			assert.Equal(t, commit, in.ID == first)
 			testkit.Get(t, db, in.ID)
