@@ -3,8 +3,10 @@ package queue
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/store"
 )
 
 const (
@@ -90,4 +92,21 @@ func checkDependencyCount(jobs []model.NewJob) error {
 		return fmt.Errorf("one call can add %d dependencies, not %d; have the jobs wait for one job that waits for the rest", maxDependencies, total)
 	}
 	return nil
+}
+
+// locateBadDependency turns an error about an id in After, AfterEnd or Before into a [BatchError]
+// for the first of the jobs that gave that id. It returns any other error as it is.
+func locateBadDependency(jobs []model.NewJob, err error) error {
+	bad, ok := errors.AsType[*store.JobError](err)
+	if !ok {
+		return err
+	}
+	missing := errors.Is(err, ErrNotFound) // otherwise its state is wrong, which matters only to Before
+	for i, job := range jobs {
+		waitsForIt := slices.Contains(job.After, bad.ID) || slices.Contains(job.AfterEnd, bad.ID)
+		if missing && waitsForIt || job.Before != nil && *job.Before == bad.ID {
+			return &BatchError{Index: i, Kind: job.Kind, Err: err}
+		}
+	}
+	return err
 }

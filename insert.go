@@ -99,7 +99,7 @@ func InsertMany[T Payload](ctx context.Context, db DB, payloads []T, opts ...Ins
 			inserted, err = s.InsertMany(ctx, db, jobs, origin)
 			return err
 		})
-		return inserted, err
+		return inserted, locateBadDependency(jobs, err)
 	})
 }
 

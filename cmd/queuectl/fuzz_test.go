@@ -40,10 +40,7 @@ func FuzzInsert(f *testing.F) {
 	f.Fuzz(func(t *testing.T, input string) {
 		tx := testkit.Begin(t, db) // as the command does, but always rolled back
 		l := &loader{keepAll: true}
-		if err := l.load(t.Context(), tx, strings.NewReader(input)); errors.Is(err, queue.ErrNotFound) || errors.Is(err, queue.ErrWrongState) {
-			require.Regexp(t, `nothing was inserted: .*job -?\d+`, err.Error())
-			return
-		} else if err != nil {
+		if err := l.load(t.Context(), tx, strings.NewReader(input)); err != nil {
 			_, isUsersMistake := errors.AsType[exitError](err)
 			require.True(t, isUsersMistake && conn.SQLState(err) == "", "got %v", err)
 			require.ErrorContains(t, err, "nothing was inserted: line ")

@@ -68,6 +68,25 @@ func TestInsertIsAllOrNothingAcrossBatches(t *testing.T) {
 	assert.EqualValues(t, batchJobs+1, n)
 }
 
+func TestInsertNamesTheLineOfABadDependency(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	c.piping(goodLine).ok("jobs", "insert")
+	for field, want := range map[string]struct {
+		code    exitCode
+		message string
+	}{
+		`"after":[1,999]`:  {exitNotFound, "line 4: not found: job 999"},
+		`"after_end":[-7]`: {exitNotFound, "line 4: not found: job -7"},
+		`"before":999`:     {exitNotFound, "line 4: not found: job 999"},
+		`"before":1`:       {exitRefused, "line 4: wrong state: job 1"},
+	} {
+		input := goodLine + "\n" + `{"kind":"a","payload":1,"after":[1]}` + "\n" + `{"kind":"a","payload":1,` + field + "}\n" + goodLine
+		assert.Contains(t, c.piping(input).fails(want.code, "jobs", "insert"), "nothing was inserted: "+want.message, field)
+	}
+	assert.Len(t, c.jobs(), 1)
+}
+
 func TestInsertTakesNothingAndTheLargestPayload(t *testing.T) {
 	t.Parallel()
 	c := newCLI(t)

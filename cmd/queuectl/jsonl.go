@@ -57,5 +57,9 @@ func readJobs(r io.Reader) iter.Seq2[entry, error] {
 }
 
 func lineError(line int, err error) error {
-	return fail(exitUsage, "nothing was inserted: line %d: %w", line, err)
+	code := exitUsage
+	if errors.Is(err, queue.ErrNotFound) || errors.Is(err, queue.ErrWrongState) { // the line is well formed, but names an unfit job
+		code = codeOf(err)
+	}
+	return fail(code, "nothing was inserted: line %d: %w", line, err)
 }

@@ -192,19 +192,33 @@ func (r *insertReply) inserted(i int) model.Inserted {
 	return model.Inserted{ID: r.IDs[i]}
 }
 
-// ProblemError turns the problem that a routine reported, if any, into an error. A problem is
-// a word that says what sort it is, a colon, and a sentence.
-func ProblemError(problem string) error {
-	switch sort, sentence, _ := strings.Cut(problem, ": "); sort {
+// JobError is a problem with one existing or missing job that a call named.
+type JobError struct {
+	ID int64
+	error
+}
+
+func (e *JobError) Unwrap() error { return e.error }
+
+// ProblemError turns the problem that a routine reported, if any, into an error. A problem is a word that
+// says what sort it is, a colon, and a sentence. A sentence that begins with "job" and an id gives a [JobError].
+func ProblemError(problem string) (err error) {
+	sort, sentence, _ := strings.Cut(problem, ": ")
+	switch sort {
 	case "":
 		return nil
 	case "missing":
-		return fmt.Errorf("%w: %s", model.ErrNotFound, sentence)
+		err = fmt.Errorf("%w: %s", model.ErrNotFound, sentence)
 	case "state":
-		return fmt.Errorf("%w: %s", model.ErrWrongState, sentence)
+		err = fmt.Errorf("%w: %s", model.ErrWrongState, sentence)
 	default:
 		return errors.New(sentence)
 	}
+	var id int64
+	if n, _ := fmt.Sscanf(sentence, "job %d", &id); n == 1 {
+		return &JobError{id, err}
+	}
+	return err
 }
 
 // extrasJSON lists the extras of the jobs, once for each run of jobs that share a spec. It
