@@ -166,3 +166,32 @@ func ExampleCancelMany() {
 	}
 	fmt.Println("cancelled", n)
 }
+
+type (
+	Order   struct{ ID int64 }
+	Payment struct{ Cents int64 }
+)
+
+func (Order) Kind() string { return "order" }
+
+func charge(context.Context, Order) (id string, err error) { return "ch_1", nil }
+func ship(context.Context, Order, Payment) error           { return nil }
+
+func ExampleAwait() {
+	queue.Register(reg, func(ctx context.Context, job *queue.Job[Order]) error {
+		chargeID, err := queue.Step(ctx, "charge", func(ctx context.Context) (string, error) {
+			return charge(ctx, job.Payload)
+		})
+		if err != nil {
+			return err
+		}
+		// The bank's webhook calls queue.Signal with this name.
+		payment, err := queue.Await[Payment](ctx, "paid:"+chargeID, 48*time.Hour)
+		if errors.Is(err, queue.ErrTimeout) {
+			return queue.Permanent(err)
+		} else if err != nil {
+			return err
+		}
+		return ship(ctx, job.Payload, payment)
+	})
+}
