@@ -1,15 +1,16 @@
 package upgrade
 
 import (
-	"context"
 	"flag"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
+	"runtime"
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,87 +21,100 @@ import (
 
 var freezeTo = flag.String("freeze", "", "dump the sample database to this new file; use the oldest supported PostgreSQL")
 
-// TestSampleDatabase puts a job in every state and every feature to use. Each
+// TestSampleDatabase checks that the sample database uses every state and every table. Each
 // release with a new schema version freezes it in testdata, for tests like version1_test.go.
-// What must not have happened by the time that test runs is a century away.
+// CONTRIBUTING.md has the command.
 func TestSampleDatabase(t *testing.T) {
 	t.Parallel()
-	const century = 100 * 365 * 24 * time.Hour
-	ctx, db := t.Context(), queuetest.NewDB(t)
-	require.NoError(t, queue.SetAlert(ctx, db, testkit.Task{}))
-	require.NoError(t, queue.SetLimits(ctx, db, "ordered", queue.Limits{Ordered: true, Concurrency: 5, GroupConcurrency: 2}))
-	rate := queue.Rate{Jobs: 1, Per: century}
-	require.NoError(t, queue.SetLimits(ctx, db, "rated", queue.Limits{Rate: rate, GroupRate: rate}))
-	require.NoError(t, queue.SetGroupLimits(ctx, db, "ordered", "b", queue.GroupLimits{Concurrency: 1, Rate: rate, Weight: 2}))
-	require.NoError(t, queue.Subscribe(ctx, db, "chore", "audit"))
-	require.NoError(t, queue.Signal(ctx, db, "approved", true))
-	require.NoError(t, queue.Pause(ctx, db, "paused"))
-
-	testkit.Insert(t, db, testkit.Chore{Name: "completed"}, queue.UniqueFor("key", century), queue.OnQueue("rated"), queue.Group("a"))
-	testkit.Insert(t, db, testkit.Chore{Name: "over its rate"}, queue.OnQueue("rated"), queue.Group("a"))
-	testkit.Insert(t, db, testkit.Chore{Name: "failed"}, queue.MaxAttempts(1), queue.OnQueue("ordered"), queue.Group("a"))
-	testkit.Insert(t, db, testkit.Chore{Name: "held"}, queue.OnQueue("ordered"), queue.Group("a"))
-	testkit.Insert(t, db, testkit.Chore{Name: "retrying"})
-	testkit.Insert(t, db, testkit.Chore{Name: "snoozed"})
-	reg := queue.NewRegistry()
-	queue.Register(reg, func(ctx context.Context, job *queue.Job[testkit.Chore]) error {
-		switch job.Payload.Name {
-		case "failed":
-			panic("kaboom")
-		case "retrying":
-			assert.NoError(t, job.SetProgress(ctx, "checkpoint"))
-			return queue.RetryAfter(testkit.ErrBoom, time.Hour)
-		case "snoozed":
-			return queue.Snooze(time.Hour)
-		}
-		return job.SetResult("result")
-	})
-	queuetest.WorkAllExpectingPanic(t, db, reg, queue.Config{Retention: century, Logger: testkit.Silent})
-
-	require.NoError(t, queue.Cancel(ctx, db, testkit.Insert(t, db, testkit.Chore{Name: "cancelled"})))
-	testkit.Insert(t, db, testkit.Chore{Name: "running"}, queue.Priority(4))
-	testkit.Insert(t, db, testkit.Chore{Name: "being cancelled"}, queue.Priority(4))
-	_, err := queue.Insert(queue.WithMetadata(ctx, "tenant", "acme"), db, testkit.Chore{Name: "ready"}, queue.Priority(3))
-	require.NoError(t, err)
-	scheduled := testkit.Insert(t, db, testkit.Chore{Name: "scheduled"}, queue.Delay(century), queue.Group("b"))
-	testkit.Insert(t, db, testkit.Chore{Name: "blocked"}, queue.After(scheduled), queue.Tag("user:7"), queue.OnFailure(testkit.Task{}))
-	testkit.Insert(t, db, testkit.Chore{Name: "unique"}, queue.Unique("key"))
-	testkit.Insert(t, db, testkit.Chore{Name: "debounced"}, queue.Debounce("key", century))
-	testkit.Insert(t, db, testkit.Chore{Name: "paused"}, queue.OnQueue("paused"))
-	testkit.Insert(t, db, testkit.Chore{Name: "other group"}, queue.OnQueue("ordered"), queue.Group("b"))
-	testkit.Insert(t, db, testkit.Chore{Name: "NUL \x00 😀 <&>"})
-	require.NoError(t, queue.SetSchedule(ctx, db, queue.Schedule{Name: "daily", Cron: "@daily", Payload: testkit.Chore{Name: "tick"}}))
-	testkit.Exec(t, db, `
-		update queue.schedule set next_at = next_at - interval '2 days';
-		update queue.waiting set run_at = run_at + interval '100 years' where run_at > now();
-		update queue.done_log set finished_at = finished_at + interval '100 years'`)
-
-	// The dump is taken while two jobs run, as if their process then died.
-	_, err = queue.TryDequeue(ctx, db, queue.Pull{Max: 2, Lease: 5 * time.Second}, func(_ context.Context, _ pgx.Tx, jobs []*queue.Job[testkit.Chore]) error {
-		testkit.Insert(t, db, testkit.Chore{Name: "expired"}, queue.Expires(time.Microsecond))
-		for _, state := range queue.States() {
-			assert.Positive(t, testkit.Count(t, db, state), state)
-		}
-		if err := queue.Cancel(ctx, db, jobs[1].ID); err != nil || *freezeTo == "" {
-			return err
-		}
-		testkit.Exec(t, db, `update queue.lease set process = 'worker:1'`)
-		return dump(ctx, db.Config().ConnString(), *freezeTo)
-	})
-	require.NoError(t, err)
+	db := sampleDatabase(t)
+	for _, state := range queue.States() {
+		assert.Positive(t, testkit.Count(t, db, state), "no job of the sample is %s", state)
+	}
+	tables := testkit.Scalar[[]string](t, db, `select array_agg(tablename) from pg_tables where schemaname = 'queue'`)
+	require.NotEmpty(t, tables)
+	for _, table := range tables {
+		assert.Positive(t, testkit.Scalar[int](t, db, `select count(*) from `+pgx.Identifier{"queue", table}.Sanitize()),
+			"the table %s is empty: use its feature in sampleDatabase", table)
+	}
+	if *freezeTo != "" && !t.Failed() {
+		freeze(t, db, *freezeTo)
+	}
 }
 
-func dump(ctx context.Context, url, path string) error {
-	text, err := exec.CommandContext(ctx, "pg_dump", "--inserts", "--no-owner", "--no-privileges", url).Output()
-	if err != nil {
-		return err
-	}
+// freeze dumps a database to a file that must not exist yet. The dump says nothing about this machine.
+func freeze(t *testing.T, db *pgxpool.Pool, path string) {
+	t.Helper()
+	_, source, _, _ := runtime.Caller(0)
+	require.False(t, filepath.IsAbs(source), "run go test with -trimpath, or the stack of a job's panic will hold this machine's paths")
+	testkit.Exec(t, db, `update queue.lease set process = 'worker:1'`)
+
+	pgDump := exec.CommandContext(t.Context(), "pg_dump", "--inserts", "--no-owner", db.Config().ConnString())
+	pgDump.Stderr = t.Output()
+	text, err := pgDump.Output()
+	require.NoError(t, err)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+	require.NoError(t, err)
 	// Without psql's own commands, and the headings that pg_dump adds.
 	_, err = file.Write(regexp.MustCompile(`(?m)^\\.*\n|^--\n-- .*\n--\n\n`).ReplaceAll(text, nil))
-	return err
+	assert.NoError(t, err)
+	require.NoError(t, file.Close())
+}
+
+// restore returns a new database that holds a dump from testdata. It is not migrated.
+func restore(t *testing.T, name string) *pgxpool.Pool {
+	t.Helper()
+	dump, err := os.ReadFile(filepath.Join("../../testdata", name))
+	require.NoError(t, err)
+	db := testkit.EmptyDB(t)
+	conn := connect(t, db) // the dump changes its session
+	testkit.Exec(t, conn, string(dump))
+	require.NoError(t, conn.Close(t.Context()))
+	return db
+}
+
+// choresByName returns the jobs of a sample database, whose names say what they stand for.
+func choresByName(t *testing.T, db queue.DB) map[string]*queue.Job[testkit.Chore] {
+	t.Helper()
+	jobs := map[string]*queue.Job[testkit.Chore]{}
+	for _, job := range queuetest.Jobs[testkit.Chore](t, db) {
+		jobs[job.Payload.Name] = job
+	}
+	return jobs
+}
+
+// assertSchemaEqualsANewOne is what fails when a released migration is edited instead of a new one added.
+// It overlooks what a dump does not keep: dropped columns, the spaces in a view, and the numbers that
+// PostgreSQL 18 adds to the names of NOT NULL constraints.
+func assertSchemaEqualsANewOne(t *testing.T, db queue.DB) {
+	t.Helper()
+	const describe = `
+		select array(
+			select 'function ' || proname || ' ' || md5(pg_get_functiondef(oid)) from pg_proc where pronamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', table_name, column_name, data_type, is_nullable, column_default)
+			from information_schema.columns where table_schema = 'queue'
+			union all
+			select indexdef from pg_indexes where schemaname = 'queue'
+			union all
+			select concat_ws(' ', 'relation', relname, relkind, relpersistence, relreplident, reloptions, relacl,
+			                 (select reloptions from pg_class where oid = c.reltoastrelid), replace(pg_get_viewdef(oid), '( ', '('))
+			from pg_class c where relnamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'column', relname, rank() over (partition by attrelid order by attnum), attname,
+			                 format_type(atttypid, atttypmod), attcollation::regcollation, attstorage,
+			                 attcompression, attstattarget, attoptions, attgenerated)
+			from pg_attribute join pg_class c on c.oid = attrelid
+			where relnamespace = 'queue'::regnamespace and attnum > 0 and not attisdropped
+			union all
+			select concat_ws(' ', 'constraint', conrelid::regclass, regexp_replace(conname, '(_not_null)\d+$', '\1'), pg_get_constraintdef(oid))
+			from pg_constraint where connamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'type', oid::regtype, typtype) from pg_type where typnamespace = 'queue'::regnamespace
+			union all
+			select concat_ws(' ', 'sequence', sequencename, data_type, increment_by, max_value, cycle, cache_size)
+			from pg_sequences where schemaname = 'queue'
+			union all
+			select concat_ws(' ', 'right', oid::regprocedure, grantee::regrole, privilege_type)
+			from pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner))) where pronamespace = 'queue'::regnamespace)`
+	assert.ElementsMatch(t, testkit.Scalar[[]string](t, queuetest.NewDB(t), describe), testkit.Scalar[[]string](t, db, describe))
 }
