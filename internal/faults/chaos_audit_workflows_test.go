@@ -40,26 +40,37 @@ func (a *audit) checkDependant(id int64, want *expectation) {
 	}
 }
 
-// checkSteps requires that once a step has returned, no later run calls its function and every run gets
-// the same value. A run that was frozen may call it late, so runs are compared by their claims.
+// checkSteps requires that every run gets the same value from a step, and that no run which was claimed
+// after the one that stored the step calls its function. The value is the name of the run that stored it.
+// That need not be the earliest run to return it: one that was frozen may load a later run's step.
 func (a *audit) checkSteps() {
 	type step struct {
 		job  int64
 		name string
 	}
-	first := map[step]event{} // its return in the earliest run
+	values := map[step]string{}
 	for _, e := range a.steps {
+		if e.What != stepReturned {
+			continue
+		}
 		key := step{e.Job, e.Step}
-		if earliest, seen := first[key]; e.What == stepReturned && (!seen || e.Claimed < earliest.Claimed) {
-			first[key] = e
+		if other, seen := values[key]; seen && other != e.Value {
+			a.violated("the %s step of job %d returned both %q and %q", e.Step, e.Job, other, e.Value)
+		}
+		values[key] = e.Value
+	}
+	storedBy := map[step]int64{} // when that run was claimed
+	for _, e := range a.steps {
+		if key := (step{e.Job, e.Step}); e.What == stepCalled && e.Value == values[key] {
+			storedBy[key] = e.Claimed
 		}
 	}
 	for _, e := range a.steps {
-		switch earliest, finished := first[step{e.Job, e.Step}]; {
-		case e.What == stepCalled && finished && e.Claimed > earliest.Claimed:
-			a.violated("job %d ran its finished %s step again", e.Job, e.Step)
-		case e.What == stepReturned && e.Value != earliest.Value:
-			a.violated("the %s step of job %d returned both %q and %q", e.Step, e.Job, earliest.Value, e.Value)
+		switch claimed, stored := storedBy[step{e.Job, e.Step}]; {
+		case e.What == stepReturned && !stored:
+			a.violated("the %s step of job %d returned %q, which no call of its function did", e.Step, e.Job, e.Value)
+		case e.What == stepCalled && stored && e.Claimed > claimed:
+			a.violated("job %d ran its %s step in %s, though %s had finished it", e.Job, e.Step, runName(e.Claimed), runName(claimed))
 		}
 	}
 
@@ -73,7 +84,7 @@ func (a *audit) checkSteps() {
 		return nil
 	})
 	for _, job := range a.workflows {
-		got, want := effects[job.id], first[step{job.id, txStep}].Value
+		got, want := effects[job.id], values[step{job.id, txStep}]
 		if job.state == queue.StateCancelled && want == "" && len(got) <= 1 {
 			continue // it was cancelled before the step had returned, and perhaps before it had committed
 		}

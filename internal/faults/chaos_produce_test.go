@@ -17,7 +17,7 @@ import (
 
 const (
 	batchEvery = 120 * time.Millisecond
-	maxMixed   = 300     // how many of a batch's jobs can be of any sort; the rest are bulk
+	maxMixed   = 100     // how many of a batch's jobs can be of any sort; the rest are bulk
 	fanIn      = 50      // how many of a batch's jobs its summary waits for
 	maxBacklog = 100_000 // so that jobs are worked while the faults come, and not afterwards
 )
