@@ -78,6 +78,7 @@ func FuzzPayload(f *testing.F) {
 		`"\ud800"`, `"\udc00\ud800"`, "\"\u2028\ufffd\"", `"\\"`, `"` + strings.Repeat("[", 2*lossless.MaxDepth+1) + `"`,
 		``, ` `, `{`, `{} {}`, `{"a":1,}`, `01`, `NaN`, `'a'`, `"\x"`, "\"\n\"", "\ufeff{}", "\f1", "\"caf\xe9\"", "\"\x00\"",
 		nested(lossless.MaxDepth), nested(lossless.MaxDepth + 1),
+		strings.Repeat("[", 2*lossless.MaxDepth), // never closed, and so deep that the server's parser would run out of stack
 	} {
 		f.Add(seed)
 	}

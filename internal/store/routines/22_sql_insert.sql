@@ -7,7 +7,7 @@ language plpgsql immutable as $$
 declare
     c_limit constant integer := 9000;
 begin
-    if octet_length(p_json) <= 2 * c_limit or octet_length(p_json) - octet_length(replace(replace(p_json, '[', ''), '{', '')) <= c_limit then
+    if octet_length(p_json) <= c_limit or octet_length(p_json) - octet_length(replace(replace(p_json, '[', ''), '{', '')) <= c_limit then
         return false;
     end if;
     return exists (
