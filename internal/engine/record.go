@@ -20,9 +20,9 @@ const (
 	// Claims stop while more than this many bytes of results and errors wait to be stored.
 	maxBacklogBytes = 64 << 20
 	// writeInterval is the least time between writes, so that under load they are large.
-	writeInterval = 10 * time.Millisecond
-	// An outcome that cannot be stored yet waits for writeInterval, and then longer, up to maxRetryIn.
-	maxRetryIn = 200 * time.Millisecond
+	writeInterval = 20 * time.Millisecond
+	// An outcome that cannot be stored yet waits for minRetryIn, and then longer, up to maxRetryIn.
+	minRetryIn, maxRetryIn = 10 * time.Millisecond, 200 * time.Millisecond
 )
 
 // recorder stores outcomes, many in a statement, and keeps each until it has.
@@ -136,7 +136,8 @@ func (p *pending) markStored(state model.State) {
 func (r *recorder) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		began := time.Now()
-		if n := r.step(ctx, r.rt.conns.Do); n > 0 && n < maxWriteOutcomes/10 && r.limit == maxWriteOutcomes {
+		// If outcomes come so fast that a pause would let them reach maxBacklog, there is none.
+		if n := r.step(ctx, r.rt.conns.Do); n > 0 && n < r.maxBacklog/2 && r.limit == maxWriteOutcomes {
 			wait(ctx, writeInterval-time.Since(began), r.hurry)
 		}
 	}
@@ -176,7 +177,7 @@ func (r *recorder) step(ctx context.Context, do doFunc) int {
 			wait(ctx, r.failures.Failed(err), nil)
 		}
 	case r.count() > 0:
-		wait(ctx, writeInterval, r.arrived)
+		wait(ctx, minRetryIn, r.arrived)
 	default:
 		wait(ctx, time.Hour, r.arrived)
 	}
@@ -251,7 +252,7 @@ func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (state
 
 func (p *pending) retryLater() {
 	p.Attempt.Row = pgtype.TID{} // without this hint, the next try never waits for a lock
-	p.retryIn = min(max(2*p.retryIn, writeInterval), maxRetryIn)
+	p.retryIn = min(max(2*p.retryIn, minRetryIn), maxRetryIn)
 	p.retryAt = time.Now().Add(p.retryIn)
 }
 

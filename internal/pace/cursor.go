@@ -16,17 +16,21 @@ import (
 // A job can commit behind the cursor. To find it, every claim goes back by overlap, and
 // some claims rescan the last second, the last 30 seconds or the whole queue. Each of the
 // three rescans gets at most 2.5% of the pool's time. On a healthy table they are so cheap
-// that they run every few milliseconds.
+// that they run every few milliseconds. While the queue has a backlog, that time would be
+// taken from its jobs, so the two deeper rescans get a quarter as much.
 type cursor struct {
 	priorities [model.MaxPriority - model.MinPriority + 1]position // the highest first
 	claimedAt  time.Time                                           // of the last claim, by the database's clock
 	rescans    [len(rescanDepths)]rescan
+	backlog    bool // the last claim found all the jobs that it asked for
 }
 
 const (
 	overlap = 50 * time.Millisecond
 	// rescanPause is how many times as long as a rescan took it waits before the next.
 	rescanPause = 40
+	// backlogPause is the same for the deeper rescans, while the queue has a backlog.
+	backlogPause = 4 * rescanPause
 	// slowHeadScan is the most that a claim spends on a rescan from the head. A slower one
 	// would stall claims, so the caller runs it beside them.
 	slowHeadScan = 20 * time.Millisecond
@@ -36,10 +40,11 @@ const (
 var rescanDepths = [...]time.Duration{time.Second, 30 * time.Second, 200 * 365 * 24 * time.Hour}
 
 type rescan struct {
-	since time.Time // when it last ran, by the database's clock
-	ranAt time.Time // the same, by ours
-	cost  time.Duration
-	dueAt time.Time
+	since  time.Time // when it last ran, by the database's clock
+	ranAt  time.Time // the same, by ours
+	cost   time.Duration
+	dueAt  time.Time
+	urgent bool // there is a sign of jobs behind the cursor, so a backlog does not put it off
 }
 
 // position is where the cursor stands in one priority.
@@ -73,7 +78,19 @@ func (c *cursor) restart() { *c.headScan() = rescan{} }
 // rescanSoon brings the next rescan from the head forward, by giving it a tenth of the time.
 func (c *cursor) rescanSoon() {
 	r := c.headScan()
-	r.dueAt = r.ranAt.Add(max(r.cost-time.Millisecond, 0) * rescanPause / 4)
+	r.dueAt, r.urgent = r.ranAt.Add(max(r.cost-time.Millisecond, 0)*rescanPause/4), true
+}
+
+// isDue reports whether the next claim should do the rescan of rescanDepths[d].
+func (c *cursor) isDue(d int, now time.Time) bool {
+	r := &c.rescans[d]
+	if r == c.headScan() && r.cost > slowHeadScan {
+		return false
+	}
+	if c.backlog && d > 0 && !r.urgent && now.Sub(r.ranAt) < backlogPause*r.cost {
+		return false
+	}
+	return !r.dueAt.After(now)
 }
 
 // positions returns where the cursor stands in each priority, or in those that are not empty.
@@ -92,8 +109,8 @@ func (c *cursor) positions(skipEmpty bool) []model.Position {
 func (c *cursor) startOfClaim(now time.Time, skipEmpty bool) []model.Position {
 	depth, back := 0, c.claimedAt.Add(-overlap)
 	for d := len(rescanDepths) - 1; d >= 0 && !skipEmpty; d-- {
-		if r := &c.rescans[d]; !r.dueAt.After(now) && (r != c.headScan() || r.cost <= slowHeadScan) {
-			depth, back = d+1, r.since.Add(-rescanDepths[d])
+		if c.isDue(d, now) {
+			depth, back = d+1, c.rescans[d].since.Add(-rescanDepths[d])
 			break
 		}
 	}
@@ -132,7 +149,7 @@ func (c *cursor) recordScanCost(read []model.Position, lowest int, claim *model.
 	}
 	for d := range depth { // a rescan does the work of the shallower ones too
 		r := &c.rescans[d]
-		r.since, r.ranAt = claim.Now, now
+		r.since, r.ranAt, r.urgent = claim.Now, now, false
 		if d == depth-1 {
 			r.cost, r.dueAt = claim.Scan, now.Add(rescanPause*claim.Scan)
 		} else if r.cost == 0 { // not yet measured

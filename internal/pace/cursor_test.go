@@ -99,6 +99,33 @@ func TestEachRescanGetsAFortiethOfTheTime(t *testing.T) {
 	}
 }
 
+func TestABacklogPutsOffTheDeeperRescans(t *testing.T) {
+	t.Parallel()
+	full := func(p *pool) (claim model.Claim) {
+		for id := range int64(10) {
+			claim.Jobs = append(claim.Jobs, job("a", id, p.dbNow()))
+		}
+		return claim
+	}
+	withBacklog := func() *pool {
+		p := scanned(t, time.Hour, time.Hour, 10*ms) // due after 400 ms
+		p.lookAfter(0, full(p))
+		assert.Less(t, p.lookAfter(1599*ms, full(p)), time.Minute)
+		return p
+	}
+
+	p := withBacklog()
+	assert.Greater(t, p.lookAfter(ms, model.Claim{}), century, "it waits four times as long")
+
+	p = withBacklog()
+	assert.Less(t, p.lookAfter(0, model.Claim{}), time.Minute)
+	assert.Greater(t, p.lookAfter(0, model.Claim{}), century, "the backlog is gone")
+
+	p = withBacklog()
+	p.Wake(Wakeups{Everywhere: true}, p.now)
+	assert.Greater(t, p.lookAfter(0, model.Claim{}), century, "there is a sign of jobs behind the cursor")
+}
+
 func TestRescanOfUnknownCostRunsWithinItsDepth(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, 10, "a")

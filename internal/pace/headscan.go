@@ -33,7 +33,7 @@ func (p *Planner) ApplyHeadScan(scan *HeadScan, now time.Time) {
 		return
 	}
 	r := q.cursor.headScan()
-	r.cost, r.ranAt, r.dueAt = scan.Cost, now, now.Add(rescanPause*scan.Cost)
+	r.cost, r.ranAt, r.dueAt, r.urgent = scan.Cost, now, now.Add(rescanPause*scan.Cost), false
 	for _, job := range scan.Found {
 		q.cursor.in(job.Priority).rewind(job.AfterAt.Add(-time.Microsecond))
 		q.mayHave, q.classifyAt = true, time.Time{}

@@ -281,7 +281,7 @@ func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, 
 	backlog := false
 	for _, r := range requests {
 		q := p.byName[r.Queue]
-		q.active = q.took > 0 || claim.Truncated
+		q.active, q.cursor.backlog = q.took > 0 || claim.Truncated, q.took == r.Jobs
 		switch {
 		case slices.Contains(claim.Paused, q.name):
 			q.mayHave, q.recheckAt = false, time.Time{}
@@ -321,7 +321,7 @@ func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now t
 	}
 	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)
 	q.took, q.heldBack, q.fair = len(claim.Jobs), len(claim.Jobs) < r.Jobs, len(claim.Fair) > 0
-	q.active = q.took > 0
+	q.active, q.cursor.backlog = q.took > 0, !q.heldBack
 	p.takeTurns(claim)
 	q.adjustLimit(claim)
 	if q.mayHave = !q.heldBack || claim.Truncated; !q.mayHave {
