@@ -120,7 +120,7 @@ func (c *Conns) Do(ctx context.Context, timeout time.Duration, fn Call) error {
 	} else {
 		err = fn(ctx, conn)
 	}
-	if release(conn) || NeedsNewSession(err) {
+	if release(conn) || needsNewSession(err) {
 		// What broke this connection has most likely broken the others.
 		c.breaks.Add(1)
 		c.own.Reset()

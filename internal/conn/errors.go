@@ -35,9 +35,9 @@ func IsAboutRows(err error) bool {
 	return code != "" && slices.Contains([]string{"22", "23", "54", "55", "P0"}, code[:2]) || code == "40P01"
 }
 
-// NeedsNewSession reports whether err suggests that, since the session began,
+// needsNewSession reports whether err suggests that, since the session began,
 // its server has become read-only or its default isolation or timeouts have changed.
-func NeedsNewSession(err error) bool {
+func needsNewSession(err error) bool {
 	code := SQLState(err)
 	return code == "25006" || code == "40001" || code == "57014" || code == "QU002"
 }
@@ -45,7 +45,7 @@ func NeedsNewSession(err error) bool {
 // IsAboutSession reports whether err is the fault of the connection and not of
 // the statement, which may therefore succeed on another one.
 func IsAboutSession(err error) bool {
-	return err != nil && (SQLState(err) == "" || IsOutage(err) || NeedsNewSession(err))
+	return err != nil && (SQLState(err) == "" || IsOutage(err) || needsNewSession(err))
 }
 
 // IsOutage reports whether err says that the server cannot be reached just now.

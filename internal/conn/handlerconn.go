@@ -101,7 +101,7 @@ func (h *HandlerConn) Do(ctx context.Context, timeout time.Duration, fn Call) er
 	if !h.NeedsOverrides {
 		direct, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		if err := fn(direct, h.conn); !NeedsNewSession(err) || !h.Usable() {
+		if err := fn(direct, h.conn); !needsNewSession(err) || !h.Usable() {
 			return err
 		}
 		// The application has changed the session's settings since we read them.

@@ -78,7 +78,7 @@ declare
         payload, metadata, null);
 begin
     perform @._raise_problem('publish', v_published.problem);
-    return array(select coalesce(twin, id) from unnest(v_published.ids, v_published.duplicate_of) j(id, twin));
+    return array(select coalesce(duplicate_of, id) from unnest(v_published.ids, v_published.duplicate_of) j(id, duplicate_of));
 end
 $$;
 
