@@ -17,7 +17,7 @@ import (
 // some claims rescan the last second, the last 30 seconds or the whole queue. Each of the
 // three rescans gets at most 2.5% of the pool's time. On a healthy table they are so cheap
 // that they run every few milliseconds. While the queue has a backlog, that time would be
-// taken from its jobs, so the two deeper rescans get a quarter as much.
+// taken from its jobs, so the two deeper rescans get a quarter as much, unless they are slow.
 type cursor struct {
 	priorities [model.MaxPriority - model.MinPriority + 1]position // the highest first
 	claimedAt  time.Time                                           // of the last claim, by the database's clock
@@ -84,13 +84,16 @@ func (c *cursor) rescanSoon() {
 // isDue reports whether the next claim should do the rescan of rescanDepths[d].
 func (c *cursor) isDue(d int, now time.Time) bool {
 	r := &c.rescans[d]
-	if r == c.headScan() && r.cost > slowHeadScan {
+	switch {
+	case r.dueAt.After(now):
 		return false
+	case r.cost > slowHeadScan:
+		// A longer pause would give a slow rescan still more to read. One from the head is left to the caller.
+		return r != c.headScan()
+	case c.backlog && d > 0 && !r.urgent:
+		return now.Sub(r.ranAt) >= backlogPause*r.cost
 	}
-	if c.backlog && d > 0 && !r.urgent && now.Sub(r.ranAt) < backlogPause*r.cost {
-		return false
-	}
-	return !r.dueAt.After(now)
+	return true
 }
 
 // positions returns where the cursor stands in each priority, or in those that are not empty.

@@ -124,6 +124,10 @@ func TestABacklogPutsOffTheDeeperRescans(t *testing.T) {
 	p = withBacklog()
 	p.Wake(Wakeups{Everywhere: true}, p.now)
 	assert.Greater(t, p.lookAfter(0, model.Claim{}), century, "there is a sign of jobs behind the cursor")
+
+	p = scanned(t, time.Hour, 25*ms, time.Hour)
+	p.lookAfter(0, full(p))
+	assert.Equal(t, 31*time.Second, p.lookAfter(time.Second, full(p)), "a slow rescan keeps its share")
 }
 
 func TestRescanOfUnknownCostRunsWithinItsDepth(t *testing.T) {
