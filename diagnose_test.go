@@ -193,20 +193,21 @@ func TestDiagnoseAPoolThatIsShortOfConnections(t *testing.T) {
 	testkit.StartPool(t, testkit.Reconfigured(t, db, func(cfg *pgxpool.Config) { cfg.MaxConns = 4 }), reg, queue.Config{Queues: testkit.Workers(50)})
 	ids := testkit.InsertTasks(t, db, 10)
 
-	var found []queue.Finding
 	testkit.Eventually(t, "the pool reports its shortage", func() bool {
-		found = diagnose(t, db)
-		return len(found) > 0
+		return testkit.Scalar[bool](t, db, `select exists (select from queue.connection_shortage where until > now())`)
 	})
+	tx := testkit.Begin(t, db) // so that the pool cannot see what follows
+	testkit.Exec(t, tx, `update queue.connection_shortage set until = now() + '1 hour'`)
+	found := diagnose(t, tx)
 	require.Equal(t, []string{"connections"}, codesOf(t, found))
 	assert.Equal(t, []any{"default", "task", false}, []any{found[0].Queue, found[0].Kind, found[0].Urgent})
 	assert.Contains(t, found[0].Problem, "MaxConns is 4")
-	assert.Equal(t, found, explainJob(t, db, ids[9]))
+	assert.Equal(t, found, explainJob(t, tx, ids[9]))
 
-	tx := testkit.Begin(t, db) // so that the pool cannot see the jobs
 	assert.Equal(t, []string{"next"}, codesOf(t, explainJob(t, tx, testkit.Insert(t, tx, testkit.Chore{}))), "a plain handler needs no connection")
 	assert.Equal(t, []string{"not_due"}, codesOf(t, explainJob(t, tx, testkit.Insert(t, tx, testkit.Task{}, queue.Delay(time.Hour)))))
 	testkit.Exec(t, tx, `update queue.connection_shortage set until = now()`)
+	testkit.Exec(t, tx, `update queue.waiting set run_at = clock_timestamp()`) // or their age might be a finding
 	assert.Empty(t, diagnose(t, tx), "the report has expired")
 	require.NoError(t, tx.Rollback(t.Context()))
 

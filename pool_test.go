@@ -27,21 +27,27 @@ func TestFourPoolsRunEachOfTwentyThousandJobsOnce(t *testing.T) {
 	db := queuetest.NewDB(t)
 	const jobs = 20_000
 	var runs [jobs]atomic.Int32
-	var byPool [4]atomic.Int32
-	for i := range byPool {
-		testkit.StartPool(t, db, testkit.Tasks(func(_ context.Context, job *queue.Job[testkit.Task]) error {
+	var started [4]atomic.Bool
+	allStarted := make(chan struct{})
+	for i := range started {
+		testkit.StartPool(t, db, testkit.Tasks(func(ctx context.Context, job *queue.Job[testkit.Task]) error {
 			runs[job.Payload.N].Add(1)
-			byPool[i].Add(1)
+			started[i].Store(true)
+			select { // so that a pool which is slow to log in still finds jobs
+			case <-allStarted:
+			case <-ctx.Done():
+			}
 			return nil
 		}), queue.Config{Queues: testkit.Workers(50)})
 	}
 	testkit.InsertTasks(t, db, jobs)
+	for i := range started {
+		testkit.Eventually(t, "each pool has started a job", started[i].Load)
+	}
+	close(allStarted)
 	testkit.AwaitCount(t, db, queue.StateCompleted, jobs)
 	for n := range runs {
 		require.EqualValues(t, 1, runs[n].Load(), "job %d", n)
-	}
-	for i := range byPool {
-		assert.Positive(t, byPool[i].Load())
 	}
 }
 
@@ -264,7 +270,13 @@ func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	insertUnannounced(t, db, testkit.Chore{}, 200_000, 2*time.Hour)
 	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
 	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateCompleted)
-	testkit.AwaitState(t, db, insertUnannounced(t, db, testkit.Task{}, 1, time.Hour), queue.StateCompleted)
+
+	// The next scan from the head comes after 40 times as long as the last one took, and a stall counts too.
+	late, deadline := insertUnannounced(t, db, testkit.Task{}, 1, time.Hour), time.Now().Add(5*testkit.Patience)
+	for testkit.Get(t, db, late).State != queue.StateCompleted {
+		require.True(t, time.Now().Before(deadline), "the job was never found")
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 func TestFinishingDoesNotTouchThePayload(t *testing.T) {

@@ -110,10 +110,16 @@ func TestDequeueWaitsWithoutHoldingAConnection(t *testing.T) {
 
 	took := make(chan int)
 	go func() {
-		// It outlasts its lease, whose heartbeats cannot use the application's one connection.
-		n, err := queue.Dequeue(t.Context(), db, queue.Pull{Lease: 3 * time.Second}, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[testkit.Task]) error {
-			_, err := tx.Exec(ctx, `select pg_sleep(3.5)`)
-			return err
+		// It waits for its lease to be renewed twice, by heartbeats that cannot use the application's one connection.
+		n, err := queue.Dequeue(t.Context(), db, queue.Pull{}, func(ctx context.Context, tx pgx.Tx, _ []*queue.Job[testkit.Task]) error {
+			for seen := map[int64]bool{}; len(seen) < 3; {
+				var expiry time.Time
+				if err := tx.QueryRow(ctx, `select expires_at from queue.lease, pg_sleep(0.02)`).Scan(&expiry); err != nil {
+					return err
+				}
+				seen[expiry.UnixMicro()] = true
+			}
+			return nil
 		})
 		assert.NoError(t, err)
 		took <- n

@@ -249,8 +249,9 @@ func TestExtendOutlastsTheFirstLease(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)
 	testkit.InsertTasks(t, db, 2)
-	jobs := sqlDequeue(t, db, "max_jobs => 2, lease => '3 seconds'")
-	require.True(t, sqlSays(t, db, "extend($1, '1 hour')", jobs[0].Receipt))
+	jobs := sqlDequeue(t, db, "max_jobs => 2, lease => '1 hour'")
+	require.True(t, sqlSays(t, db, "extend($1, '3 hours')", jobs[0].Receipt))
+	queuetest.Advance(t, db, 2*time.Hour)
 	assert.Equal(t, jobs[1].ID, sqlAwait(t, db, "max_jobs => 2").ID)
 	assert.True(t, sqlSays(t, db, "complete($1)", jobs[0].Receipt))
 }
