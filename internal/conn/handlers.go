@@ -196,19 +196,16 @@ func (r *Reserve) Acquire(ctx context.Context) (*HandlerConn, error) {
 	}
 }
 
-// Exhausted reports whether no connection is ready and none can be expected soon.
-func (r *Reserve) Exhausted() bool {
+// Exhausted reports whether no connection is ready and none can be expected soon. If so, atLimit says that
+// handlers hold all that MaxConns or the server allows. Otherwise the next one is only slow to open.
+func (r *Reserve) Exhausted() (exhausted, atLimit bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	slow := !r.openingAt.IsZero() && time.Since(r.openingAt) > slowLogin
-	return len(r.ready) == 0 && (r.inUse >= r.Size() || slow || time.Since(r.refusedAt) < refusalLasts)
-}
-
-// AllInUse reports whether handlers hold every connection that the reserve may open.
-func (r *Reserve) AllInUse() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.inUse >= r.Size()
+	if len(r.ready) > 0 {
+		return false, false
+	}
+	atLimit = r.inUse >= r.Size() || time.Since(r.refusedAt) < refusalLasts
+	return atLimit || !r.openingAt.IsZero() && time.Since(r.openingAt) > slowLogin, atLimit
 }
 
 // Failures is where the caller reports whether a handler's transaction could begin.

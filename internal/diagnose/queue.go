@@ -199,7 +199,8 @@ func shortOfConnections(q store.QueueStatus) []Finding {
 					Code: "connections", Queue: q.Queue, Kind: k.Kind,
 					Problem: fmt.Sprintf("In queue %q, jobs of kind %q wait for a database connection. Each runs in a transaction of its own, "+
 						"and a pool whose MaxConns is %d has none to spare.", q.Queue, k.Kind, pool.MaxConns),
-					Advice: "Raise MaxConns of the pgxpool.Pool given to NewPool (pool_max_conns in its connection string), or start another pool.",
+					Advice: "Raise MaxConns of the pgxpool.Pool given to NewPool (pool_max_conns in its connection string), or start another pool. " +
+						"If the pool logs that the server refuses connections, raise the server's limit instead.",
 				}}
 			}
 		}

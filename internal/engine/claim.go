@@ -105,14 +105,15 @@ func (c *claimer) round(ctx, stop context.Context) (pause time.Duration, err err
 		pause = min(pause, next)
 	}
 	c.reserve.PutBack(c.ready, taken-len(c.ready))
-	if err != nil || len(c.TxKinds) == 0 || !c.reserve.Exhausted() {
+	if err != nil || len(c.TxKinds) == 0 {
 		return pause, err
 	}
 
-	if c.reserve.AllInUse() { // a slow or refused login exhausts it too, but a higher MaxConns would not help then
+	exhausted, atLimit := c.reserve.Exhausted()
+	if atLimit {
 		c.lease.reportShortage(c.TxKinds, c.reserve.Size())
 	}
-	if c.withoutConn == nil {
+	if !exhausted || c.withoutConn == nil {
 		return pause, nil
 	}
 	next, err := c.claimFrom(ctx, stop, c.withoutConn)
