@@ -97,7 +97,7 @@ func (c *client) insertKeyed(key queue.InsertOption, work script, pause func(), 
 					return err
 				}
 				if !allowed(earlier, in) {
-					return fmt.Errorf("job %d was inserted beside its twin %+v", in.ID, earlier)
+					return fmt.Errorf("job %d was inserted by %v beside its twin %+v", in.ID, in.after, earlier)
 				}
 			}
 			latest = in.ID

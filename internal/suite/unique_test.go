@@ -383,3 +383,14 @@ func TestRetryOfSeveralKeysDoesNotDeadlockWithABatch(t *testing.T) {
 	require.NoError(t, blocker.Rollback(t.Context()))
 	require.NoError(t, g.Wait())
 }
+
+// Otherwise two jobs of one key could be created less than the period apart.
+func TestAWindowBeginsWhenItsJobIsCreated(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	testkit.Insert(t, db, testkit.Task{}, queue.UniqueFor("alone", time.Hour))
+	testkit.Insert(t, db, testkit.Task{}, queue.UniqueFor("with a tag", time.Hour), queue.Tag("tag"))
+	testkit.Exec(t, db, `select queue.insert('task', '{}', unique_key => 'from SQL', unique_for => '1 hour')`)
+	assert.Equal(t, []time.Duration{time.Hour, time.Hour, time.Hour}, testkit.Scalar[[]time.Duration](t, db,
+		`select array_agg(until - created_at order by id) from queue.job_key join queue.job on id = job_id`))
+}

@@ -142,7 +142,7 @@ end
 $$;
 
 -- _insert_jobs for one job that has no extras, which is by far the commonest insert. Here "none"
--- is null. The last three arguments are for _insert_keyed_job.
+-- is null. The last four arguments are for _insert_keyed_job.
 --
 -- PostgreSQL prepares an expression anew in each transaction that reaches it, and that costs more
 -- than evaluating it. So the arguments have the types of their columns, and whatever only some jobs
@@ -150,12 +150,12 @@ $$;
 create or replace function @._insert_job(
     p_payload text, p_kind text, p_queue text, p_priority smallint, p_max_attempts integer, p_metadata jsonb,
     p_group text default null, p_run_at timestamptz default null, p_delay bigint default null, p_lifetime bigint default null,
-    p_id bigint default null, p_key bytea default null, p_debounced boolean default false
+    p_id bigint default null, p_key bytea default null, p_debounced boolean default false, p_now timestamptz default null
 ) returns bigint
 language plpgsql as $$
 declare
     v_id           bigint;
-    v_now          timestamptz := clock_timestamp();
+    v_now          timestamptz := coalesce(p_now, clock_timestamp());
     v_run_at       timestamptz := v_now;
     v_expires_at   timestamptz;
     v_parked_until timestamptz;
@@ -193,19 +193,20 @@ create or replace function @._insert_keyed_job(
 ) language plpgsql @pinned_plans as $$
 declare
     v_key bytea := decode(p_key, 'base64');
+    v_now timestamptz := clock_timestamp(); -- a window begins at the instant at which its job is created
 begin
     if @._has_table_rights() then
         lock table @.job in row exclusive mode; -- before any other table, as in _insert_jobs
         -- The insert alone would wait for a transaction that is ending the key's holder. So, as in
         -- _take_keys, the key is first looked up, unless the snapshot may be too old for that.
         insert into @.job_key (key, job_id, until)
-        select v_key, @._next_job_id(), case when p_key_mode = 'window' then clock_timestamp() + @._micros(p_key_period) end
+        select v_key, @._next_job_id(), case when p_key_mode = 'window' then v_now + @._micros(p_key_period) end
         where current_setting('transaction_isolation') <> 'read committed' or not exists (select from @.job_key where key = v_key)
         on conflict do nothing returning job_id into id;
     end if;
     if id is not null then
         id := @._insert_job(p_payload, p_kind, p_queue, p_priority, p_max_attempts, p_metadata, p_group, p_run_at, p_delay, p_lifetime,
-            id, case when p_key_mode <> 'window' then v_key end, p_key_mode = 'debounce');
+            id, case when p_key_mode <> 'window' then v_key end, p_key_mode = 'debounce', v_now);
         duplicate := false;
         return;
     end if;
