@@ -12,7 +12,7 @@ import (
 const (
 	// Version is the schema version that this library needs: the number of its migrations.
 	Version = 2
-	// Revision numbers the contents of routines/. Raise it with every change to them.
+	// Revision numbers the contents of routines/. Raise it with the first change to them after a release.
 	Revision = 1
 )
 

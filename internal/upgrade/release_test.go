@@ -17,9 +17,12 @@ import (
 // A release adds its new migrations and its store.Revision to these lists. Their entries never change.
 var (
 	releasedMigrations = map[string]string{
-		"migrations/0001_tables.sql": "d14c028e4ea2c512aa6e3c168844b4c4bd0006b97f8d479cbb4334e4b5e704c7",
+		"migrations/0001_tables.sql":       "d14c028e4ea2c512aa6e3c168844b4c4bd0006b97f8d479cbb4334e4b5e704c7",
+		"migrations/0002_state_tables.sql": "90a21c903f404a5ed8ae12ba6a8663d8713e391c89a49dac47126c9d49afd7cc",
 	}
-	releasedRoutines = map[int]string{}
+	releasedRoutines = map[int]string{
+		1: "67423099b509ced56a8f66eab57338a7e197afa28b5bb0e52e5144e3c3406392",
+	}
 )
 
 // checksum is the SHA-256 of the files that match, one after another.

@@ -1,6 +1,6 @@
 -- Version 2 writes a job once, in the table job, and keeps its state in a narrow
 -- row of one of five tables: waiting, blocked, running, failed and done.
--- Version 1 of the library cannot use it.
+-- Version 1 of the library cannot use it. This migration is released, so it is never edited.
 insert into queue_migration values (2, 2);
 
 ---------------------------------------------------------------------------------
