@@ -46,8 +46,8 @@ type Config struct {
 	// 24 h. The longest among a queue's live pools applies, also to jobs that have
 	// already finished. Failed jobs stay until they are retried or deleted.
 	Retention time.Duration
-	// Lease is how long a pool may go unheard before others take its jobs. The
-	// default is 15 s, and the least 1 s. It does not limit how long a job runs.
+	// Lease is how long a pool may go without a heartbeat before others take its jobs.
+	// The default is 15 s, and the least 1 s. It does not limit how long a job runs.
 	Lease time.Duration
 	// ShutdownGrace is how long running jobs have to finish and be recorded after
 	// Run's context ends, and how long a handler has to return after its timeout

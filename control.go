@@ -75,7 +75,7 @@ func steer(ctx context.Context, db DB, verb string, action store.Action, id int6
 }
 
 // CancelMany cancels the jobs that match, all or none, and returns how many. Like
-// [RetryMany] and [DeleteMany], it passes over jobs that it cannot apply to, and
+// [RetryMany] and [DeleteMany], it skips jobs whose state does not allow the change, and
 // refuses an empty filter. For a list of ids, use [CancelIDs].
 func CancelMany(ctx context.Context, db DB, filter Filter) (int64, error) {
 	return steerMany(ctx, db, "cancel", store.CancelJobs, steering.Cancel, filter)
@@ -109,14 +109,14 @@ func steerMany(ctx context.Context, db DB, verb string, action store.Action, rul
 }
 
 // CancelIDs cancels the jobs with these ids, all or none, and returns how many. Like
-// [RetryIDs] and [DeleteIDs], it passes over unknown ids and jobs that it cannot
-// apply to. Given no ids, it changes nothing.
+// [RetryIDs] and [DeleteIDs], it skips unknown ids and jobs whose state does not allow the
+// change. Given no ids, it changes nothing.
 func CancelIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
 	return steerIDs(ctx, db, "cancel", store.CancelJobs, ids)
 }
 
-// RetryIDs is [Retry] for the jobs with these ids, be they failed, cancelled or
-// waiting. See [CancelIDs].
+// RetryIDs is [Retry] for the jobs with these ids. Unlike [RetryMany], it also takes those
+// that are cancelled or not yet due. See [CancelIDs].
 func RetryIDs(ctx context.Context, db DB, ids []int64) (int64, error) {
 	return steerIDs(ctx, db, "retry", store.RetryJobs, ids)
 }
@@ -155,12 +155,13 @@ func setPaused(ctx context.Context, db DB, verb, name string, paused bool) error
 	})
 }
 
-// SetAlert has p inserted whenever a job fails for good, by a crash too, in the
-// transaction that fails it. Its handler finds that job's id in its job's AlertFor.
-// An alert that fails raises no other, and nor does a job that its handler inserts.
+// SetAlert makes the queue insert p whenever a job fails for good, even through a crash.
+// The alert commits together with the failure, and its AlertFor is the failed job's id. So
+// that alerts cannot loop, none is raised by an alert's own job, or by a job that the
+// alert's handler inserts.
 //
-// There is one alert for the schema, stored until [DeleteAlert]. It cannot have a
-// unique key.
+// There is one alert for the schema, stored until [DeleteAlert]. It cannot have a unique
+// key.
 func SetAlert(ctx context.Context, db DB, p Payload, opts ...InsertOption) error {
 	return command(ctx, db, "set alert", func(s store.Schema, db store.DB) error {
 		job, err := prepareTemplate(p, opts)

@@ -14,7 +14,8 @@ const (
 	maxFollowUpDepth = 8
 )
 
-// Dependencies counts a job's dependencies, and how those that have ended did so.
+// Dependencies counts the jobs that a job waits for: all of them, and those that have
+// completed, failed or been cancelled.
 type Dependencies = struct {
 	Total     int `json:"total"`
 	Completed int `json:"completed"`
@@ -22,12 +23,13 @@ type Dependencies = struct {
 	Cancelled int `json:"cancelled"`
 }
 
-// After keeps the job in [StateBlocked] until the jobs with these ids have completed. While one
-// of them has failed, it stays blocked, since that one can be retried. If one is cancelled,
-// deleted or expires, the job is cancelled too.
+// After keeps the job in [StateBlocked] until the jobs with these ids have completed. If
+// one of them fails, the job stays blocked, since the failed one can be retried. If one is
+// cancelled, expires or is deleted before it has completed, the job is cancelled too.
 //
-// An id that does not exist is [ErrNotFound]. Several After and [AfterEnd] options add up. Until
-// the insert commits, the jobs that it names cannot start or end, so keep its transaction short.
+// An id that does not exist is [ErrNotFound]. Several After and [AfterEnd] options add up.
+// Until the insert commits, the jobs that it names cannot start or end, so keep its
+// transaction short.
 func After(ids ...int64) InsertOption {
 	return func(o *insertOptions) { o.extras.After = addIDs(o.extras.After, ids) }
 }
@@ -46,9 +48,10 @@ func addIDs(have, ids []int64) []int64 {
 	return append(append(make([]int64, 0, len(have)+len(ids)), have...), ids...)
 }
 
-// Before adds the job to those that a blocked job waits for, so that a batch can grow while it
-// runs. That job must be waiting for others; otherwise the insert is [ErrWrongState]. If it has
-// an [AfterEnd] option, any end of the new job will do. A duplicate adds nothing.
+// Before makes the blocked job with this id wait for the new job too. The blocked job must
+// still be waiting for other jobs; otherwise the insert returns [ErrWrongState]. If it was
+// inserted with [AfterEnd], any end of the new job will do. If the insert is a duplicate,
+// Before has no effect.
 func Before(id int64) InsertOption { return func(o *insertOptions) { o.extras.Before = &id } }
 
 // OnFailure has p inserted if the job fails for good or expires, in the same transaction. It is an

@@ -23,9 +23,10 @@
 //	}
 //	return pool.Run(ctx)
 //
-// There is no client object. Inserting, inspecting and steering are functions of a
-// [DB], which is a pgx transaction, connection or pool as it is, or database/sql
-// through [SQL].
+// There is no client object. The functions that insert, inspect and change jobs take a
+// [DB]: a pgx transaction, connection or pool, or a database/sql handle wrapped in [SQL].
+//
+// [Dequeue] and [TryDequeue] work jobs without a Pool. A call of either is called a pull.
 //
 // # Guarantees
 //
@@ -36,14 +37,15 @@
 //     changes nothing.
 //  4. What a [RegisterTx] handler writes commits together with the job's
 //     completion: exactly once. Any other effect can happen more than once.
-//  5. The handler gets the payload's JSON round trip. What would silently lose data
-//     is refused, with the cause.
+//  5. The handler gets the payload as decoded from its JSON. A payload that would lose
+//     data on the way is refused at the insert, with the cause.
 //  6. A failed job stays until someone retries or deletes it.
 //  7. The database's clock decides what is due. Notifications only speed things up.
 //  8. A job is claimed only when its handler can begin: a worker is free and, for
 //     a transactional handler, [Dequeue] or [TryDequeue], a connection is open.
 //  9. A job's end and all that follows from it, such as freeing its key and inserting
-//     its alert, commit together, whoever ends it and however.
+//     its alert, commit together, whoever ends it and however. Only the release of
+//     jobs that wait for it can come later, and no crash loses that.
 //  10. A finished [Step] does not run again, and no [Signal] is missed, whether it or
 //     the [Await] comes first.
 //
@@ -61,5 +63,5 @@
 //     [Pause], [SetAlert].
 //
 // Package queuetest tests code that uses the queue, dashboard shows it in a
-// browser, and queueotel reports it to OpenTelemetry.
+// browser, queueotel reports it to OpenTelemetry, and queuegorm adapts GORM.
 package queue

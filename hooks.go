@@ -10,9 +10,9 @@ import (
 
 // Hooks let telemetry see what [Middleware] cannot. Each may be nil.
 type Hooks struct {
-	// Insert is called before an insert or a publish of some jobs, of which the first has this kind and
-	// queue. A publish has no queue. The call goes on with the context that the hook returns, and then
-	// passes its error to end.
+	// Insert is called before each insert or publish. jobs is how many jobs the call has, and
+	// kind and queue are those of the first; for a publish, queue is empty. The call goes on
+	// with the context that the hook returns, and then passes its error to end.
 	Insert func(ctx context.Context, kind, queue string, jobs int) (_ context.Context, end func(error))
 	// Pull is the same for each call of a pull's function.
 	Pull func(ctx context.Context, jobs []*Info) (_ context.Context, end func(error))
@@ -59,12 +59,15 @@ func aroundPull(ctx context.Context, attempts []attempt, call func(context.Conte
 	return call(ctx)
 }
 
-// AfterStored lets [Middleware] or a Pull hook learn what became of an attempt, given the context and
-// the job that it got. fn is called once the outcome is in the database, with the state that
-// [NextState] tries to foresee, or with "" if the attempt had lost the job. For a handler that is
-// abandoned, that is before it returns. fn must not block.
+// AfterStored lets [Middleware] or a Pull hook learn what became of an attempt. Pass it the
+// context and the job that the middleware or hook got.
 //
-// It reports false, and fn is never called, if ctx is not that of an attempt or the attempt has ended.
+// fn is called once the outcome is in the database. It gets the state that the attempt led
+// to, as [NextState] names it, or "" if the attempt had lost the job. If the handler is
+// abandoned, fn can be called before the handler returns. fn must not block.
+//
+// AfterStored reports false, and fn is never called, if ctx is not that of an attempt or
+// the attempt has ended.
 func AfterStored(ctx context.Context, job *Info, fn func(State)) bool {
 	c, ok := ctx.Value(callKey{}).(*call)
 	return ok && c.batch.AfterStored(job.ID, func(state State) {

@@ -20,8 +20,8 @@ import (
 // set because a unique key matched, the existing job's.
 type Inserted = model.Inserted
 
-// Insert adds a job. It exists exactly when db's transaction commits, or at once
-// if db is not a transaction. Bad input is refused before any SQL is sent, so the
+// Insert adds a job. It exists exactly when db's transaction commits, or at once if db is
+// not a transaction. Bad input is refused without raising an error in the database, so the
 // transaction stays usable.
 func Insert(ctx context.Context, db DB, p Payload, opts ...InsertOption) (Inserted, error) {
 	pr := preparer{opts: opts}

@@ -43,15 +43,15 @@ func Expires(d time.Duration) InsertOption {
 	return func(o *insertOptions) { o.expires, o.hasExpiry = d, true }
 }
 
-// Unique inserts nothing if an unfinished job of the kind has this key. The exception
-// is a handler that inserts under its own job's key, with its context: that job is its
-// successor, and starts once it has ended.
+// Unique inserts nothing if an unfinished job of the kind has this key. The exception is a
+// handler that inserts under its own job's key, with the handler's context. The new job is
+// then the key's successor, and starts once the handler's job has ended.
 func Unique(key string) InsertOption {
 	return func(o *insertOptions) { o.mode, o.key, o.period = model.KeyUnique, key, 0 }
 }
 
-// UniqueFor inserts nothing if a job of the kind was inserted with this key
-// within its period d, whatever has become of that job since.
+// UniqueFor inserts nothing if a job of the kind was inserted with this key less than d
+// ago, even if that job has since finished or been deleted.
 func UniqueFor(key string, d time.Duration) InsertOption {
 	return func(o *insertOptions) { o.mode, o.key, o.period = model.KeyWindow, key, d }
 }

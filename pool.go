@@ -23,9 +23,9 @@ type Pool struct {
 	running atomic.Pointer[engine.Pool]
 }
 
-// NewPool returns a pool for the handlers now in reg, or every mistake in reg and
-// cfg in one error. The pool takes no connections from db: it makes up to five of
-// its own in the same way, and more for [RegisterTx] handlers.
+// NewPool returns a pool for the handlers now in reg, or every mistake in reg and cfg in
+// one error. The pool takes no connections from db. It opens up to five of its own with
+// db's configuration, and more for [RegisterTx] handlers.
 func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 	var p problems
 	if db == nil {

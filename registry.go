@@ -41,9 +41,9 @@ func Register[T Payload](reg *Registry, fn func(context.Context, *Job[T]) error,
 // tx.Commit and tx.Rollback do nothing. Once the handler has returned, calls on tx
 // fail with [pgx.ErrTxClosed].
 //
-// The transaction is READ COMMITTED. Its connection is not one of the
-// application's: a pool opens as many more as their MaxConns allows, and claims a job
-// only when it has one free.
+// The transaction is READ COMMITTED. A pool opens separate connections for these
+// handlers, up to the MaxConns of the pgxpool.Pool given to [NewPool], and claims a job
+// only when one of them is free.
 func RegisterTx[T Payload](reg *Registry, fn func(context.Context, pgx.Tx, *Job[T]) error, opts ...HandlerOption) {
 	register(reg, handler{hasFunc: fn != nil, inTx: true}, func(ctx context.Context, tx handlerTx, jobs []*Job[T]) error { return fn(ctx, tx.pgx, jobs[0]) }, opts)
 }

@@ -28,10 +28,13 @@ func RetryAfter(err error, d time.Duration) error {
 // not a failure: it uses no attempt and does not lengthen the backoff.
 func Snooze(d time.Duration) error { return failure.Snooze(d) }
 
-// NextState tells [Middleware] where err, from an attempt on job under ctx, leads:
-// to [StateScheduled] for a snooze, even of a job that has failed before, to
-// [StateReady] for an attempt that is given back, to [StateBlocked] for a suspension,
-// or else to the state of that name. It cannot foresee a [backoff.Stop].
+// NextState tells [Middleware] which state job will be in if its attempt ends with err.
+// Pass it the context and the job that the middleware got.
+//
+// A snooze gives [StateScheduled], even for a job that has failed before. An attempt that
+// is given back, as in a shutdown, gives [StateReady], and a suspension gives
+// [StateBlocked]. The answer is a forecast: it does not know whether the backoff will
+// return [backoff.Stop]. For the state that was stored, use [AfterStored].
 func NextState(ctx context.Context, job *Info, err error) State {
 	if c, ok := ctx.Value(callKey{}).(*call); ok && c.handler.takesBatch {
 		if a := c.attemptOf(job.ID); a != nil {

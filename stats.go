@@ -29,12 +29,12 @@ type QueueStats struct { //nolint:revive // the statistics of one queue, not of 
 	Workers int `json:"workers"`
 }
 
-// Stats describes, by name, each queue that has jobs, a live pool or SQL worker, or limits, is
-// paused, or was worked in the last hour.
+// Stats describes the queues, in order of name. It lists a queue that has jobs, limits, or
+// a live pool or SQL worker, and one that is paused or was worked in the last hour.
 //
-// Its cost does not grow with the tables. Counts are exact while a table is under
-// 16 MiB. Beyond that, completed and cancelled jobs are estimated, and so are
-// waiting, blocked and failed ones where they are many. [Count] is always exact.
+// Its cost does not grow with the tables. Counts are exact while a table is under 16 MiB.
+// Beyond that, completed and cancelled jobs are estimated, and so are waiting, blocked and
+// failed ones where they are many. [Count] is always exact.
 func Stats(ctx context.Context, db DB) ([]QueueStats, error) {
 	return query(ctx, db, "stats", func(s store.Schema, db store.DB) ([]QueueStats, error) {
 		return store.Stats[QueueStats](ctx, s, db)
@@ -85,9 +85,9 @@ func SQLWorkers(ctx context.Context, db DB) ([]SQLWorkerInfo, error) {
 	})
 }
 
-// Period counts the attempts of one queue that ended in one step of a [Throughput].
+// Period counts the attempts of one queue that ended in one interval of a [Throughput].
 type Period struct {
-	// At is when the step began.
+	// At is when the interval began.
 	At        time.Time `json:"at"`
 	Queue     string    `json:"queue"`
 	Completed int64     `json:"completed"`
@@ -97,12 +97,14 @@ type Period struct {
 	Cancelled int64 `json:"cancelled"`
 }
 
-// Throughput returns the attempts that ended in the last span, oldest first, in
-// steps of whole minutes counted from the Unix epoch. A step in which a queue did
-// nothing is left out.
+// Throughput counts the attempts that ended in the last span, oldest first. It returns a
+// [Period] for each queue and each interval of length step. step is a whole number of
+// minutes, and the intervals are counted from the Unix epoch. An interval in which a queue
+// did nothing is left out.
 //
-// Pools report these with their heartbeats and keep them for a day, so a pool that
-// crashes leaves its last second, and the attempts that it loses, uncounted.
+// Pools report these counts with their heartbeats, and they are kept for a day. If a pool
+// crashes, the attempts that it was running, and those that ended in its last second, are
+// not counted.
 func Throughput(ctx context.Context, db DB, span, step time.Duration) ([]Period, error) {
 	return query(ctx, db, "throughput", func(s store.Schema, db store.DB) ([]Period, error) {
 		if span <= 0 || step <= 0 || step%time.Minute != 0 {
@@ -164,10 +166,11 @@ type FailureGroup struct {
 	LastAt time.Time `json:"last_at"`
 }
 
-// Failures returns the 200 largest groups of failed and retrying jobs, largest
-// first. It reads up to 10,000 of the newest failed jobs, and looks for retrying
-// ones among as many of each queue's jobs that are not yet due, soonest first;
-// fewer where their errors are long or the queues many.
+// Failures returns the 200 largest groups of failed and retrying jobs, largest first.
+//
+// It reads the 10,000 newest failed jobs. To find retrying ones, it reads the 10,000 jobs
+// of each queue that fall due next. It reads fewer if their errors are long or there are
+// many queues. A group that may be incomplete is marked Partial.
 func Failures(ctx context.Context, db DB) ([]FailureGroup, error) {
 	return query(ctx, db, "list failures", func(s store.Schema, db store.DB) ([]FailureGroup, error) {
 		return store.Failures[FailureGroup](ctx, s, db)

@@ -33,15 +33,16 @@ const (
 	signalStep = "signal:" // with the signal's name, the name of an Await's step
 )
 
-// Step calls fn, and stores its result under name before it returns. Once it has, no later run of
-// the job calls fn again. Every run, the first too, gets the result's JSON round trip. An error is
-// not stored. A crash between fn's effect and the storing runs fn again; [StepTx] closes that gap
-// for the same database.
+// Step calls fn, and stores its result under name before it returns. From then on, no run
+// of the job calls fn again. The result is decoded from the stored JSON, even on the first
+// run, so every run gets the same value. An error is not stored. If the process crashes
+// after fn's effect and before the result is stored, fn runs again; for writes to the
+// queue's database, [StepTx] has no such gap.
 //
 // Steps work in the handlers of [Register], with the handler's context, from any number of
-// goroutines, but not inside one another. They go by name alone, so each in a job needs its own. A job
-// can have 10,000, with 64 MiB of results. With a context that is not a handler's, as in a unit
-// test, Step simply calls fn.
+// goroutines, but not inside one another. Each step of a job needs its own name. A job can
+// have 10,000 steps, with 64 MiB of results in all. With a context that is not a handler's,
+// as in a unit test, Step simply calls fn.
 func Step[T any](ctx context.Context, name string, fn func(context.Context) (T, error)) (T, error) {
 	s, result, err := beginFunc[T](ctx, name)
 	switch {

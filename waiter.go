@@ -18,9 +18,9 @@ const (
 	waiterTimeout  = 10 * time.Second // for one query
 )
 
-// Waiter waits for jobs to finish, in whatever process they run. Share one: its
-// callers take turns to ask about all of their jobs in one query, every 50 ms, so
-// it runs no goroutine, holds no connection and costs the jobs nothing.
+// Waiter waits for jobs to finish, in whatever process they run. Share one Waiter among all
+// callers: they take turns to ask about all of their jobs in one query, every 50 ms. It
+// runs no goroutine, holds no connection between queries, and does not slow the jobs.
 type Waiter struct {
 	db   DB
 	turn chan struct{} // held by the caller that is polling
