@@ -13,8 +13,11 @@ const (
 	// gather is how long a claim may wait for more workers to come free, so that short jobs
 	// are claimed in large batches.
 	gather = time.Millisecond
-	// fullBatch is a claim so large that its fixed cost no longer matters, and maxBatch the largest.
-	fullBatch, maxBatch = 200, 5000
+	// A claim is full when it is so large that its fixed cost no longer matters. That takes
+	// fullJobs jobs, or fewer if their payloads add up to fullBytes.
+	fullJobs, fullBytes = 200, 256 << 10
+	// maxBatch is the most jobs that one claim takes from a queue.
+	maxBatch = 5000
 	// Under a steady trickle of jobs, claims are spaced by trickleGap once a burst is used up.
 	trickleGap, trickleBurst = 2 * time.Millisecond, 16
 	// A queue with a backlog is checked for grouped jobs only every classifyEvery. So are its
@@ -33,6 +36,7 @@ type Planner struct {
 
 	justChecked bool // the last plan was a check of idle queues
 
+	fullClaim int       // how many jobs make a full claim, if they are as large as the last claim's
 	turns     int64     // that unnamed queues have had
 	pollAt    time.Time // when every queue is next looked at
 	claimedAt time.Time // of the last claim that took a job
@@ -62,7 +66,7 @@ type queue struct {
 // NewPlanner returns a planner for queues with these numbers of workers, which looks at
 // each at least every poll.
 func NewPlanner(workers map[string]int, poll time.Duration) *Planner {
-	p := &Planner{byName: map[string]*queue{}, poll: poll, shared: workers[model.AnyQueue]}
+	p := &Planner{byName: map[string]*queue{}, poll: poll, shared: workers[model.AnyQueue], fullClaim: fullJobs}
 	for _, name := range slices.Sorted(maps.Keys(workers)) {
 		if name == model.AnyQueue {
 			continue
@@ -189,10 +193,10 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 		if !q.mayHave || idle != nil && q.needsIdleCheck() {
 			continue
 		}
-		// A queue with many workers is claimed by halves, so that one half runs while the other is fetched.
 		available := free(q.name)
 		workers, freeWorkers = workers+q.workers, freeWorkers+available
-		jobs := min(available, max(q.workers/2, fullBatch))
+		// A queue with many workers or large jobs is claimed in parts, so that one part runs while the next is fetched.
+		jobs := min(available, max(q.workers/2, p.fullClaim))
 		if q.unnamed { // they split what is free evenly, and at least one each for as long as it lasts
 			left := jobs - sharedTaken
 			jobs, sharers = min(left, max(left/sharers, 1), q.limit), sharers-1
@@ -206,7 +210,7 @@ func (p *Planner) Plan(now time.Time, free func(queue string) int, anyRunning bo
 			requests, wanted = append(requests, model.ClaimRequest{Queue: q.name, Jobs: jobs}), wanted+jobs
 		}
 	}
-	worthWaiting := anyRunning && wanted < fullBatch && workers-freeWorkers > Stragglers(workers)
+	worthWaiting := anyRunning && wanted < p.fullClaim && workers-freeWorkers > Stragglers(workers)
 	if left := gather - now.Sub(p.claimedAt); wanted > 0 && worthWaiting && left > 0 {
 		return Plan{Wait: left}
 	}
@@ -260,124 +264,4 @@ func (p *Planner) runTimers(now time.Time) (next time.Time) {
 		}
 	}
 	return next
-}
-
-// ApplyClaim moves the cursors and timers on from what a plain claim found.
-func (p *Planner) ApplyClaim(requests []model.ClaimRequest, claim *model.Claim, now time.Time) {
-	lowest := make(map[*queue]int, len(requests)) // the priority in which each queue's claim stopped
-	for _, r := range requests {
-		q := p.byName[r.Queue]
-		q.took, lowest[q] = 0, model.MaxPriority
-	}
-	for _, job := range claim.Jobs {
-		q := p.byName[job.Queue]
-		if q.took++; job.Priority < lowest[q] {
-			lowest[q] = job.Priority
-		}
-		q.cursor.in(job.Priority).skipTo(job.RunAt, job.Attempt.JobID)
-	}
-	p.takeTurns(claim)
-
-	backlog := false
-	for _, r := range requests {
-		q := p.byName[r.Queue]
-		q.active, q.cursor.backlog = q.took > 0 || claim.Truncated, q.took == r.Jobs
-		switch {
-		case slices.Contains(claim.Paused, q.name):
-			q.mayHave, q.recheckAt = false, time.Time{}
-			continue
-		case slices.Contains(claim.Fair, q.name):
-			q.fair = true
-			continue
-		case slices.Contains(claim.Lingering, q.name): // its jobs are still there, so its cursor stays
-			q.mayHave = false
-			q.recheckLater(now, p.poll)
-			q.cursor.recordScanCost(r.From, model.MinPriority, claim, now)
-			continue
-		case q.took == r.Jobs || claim.Truncated:
-			backlog = true
-		default:
-			lowest[q] = model.MinPriority - 1
-			q.mayHave, q.classifyAt = !q.classified, time.Time{} // it may still have grouped jobs
-			q.recheckLater(now, p.poll)
-		}
-		q.adjustLimit(claim)
-		q.cursor.markEmpty(r.From, lowest[q], claim)
-		q.cursor.recordScanCost(r.From, lowest[q], claim, now)
-	}
-	p.setTimers(claim, backlog, now)
-}
-
-// ApplyFairClaim is ApplyClaim for a fair claim.
-func (p *Planner) ApplyFairClaim(r model.ClaimRequest, claim *model.Claim, now time.Time) {
-	q := p.byName[r.Queue]
-	for _, first := range claim.Positions {
-		q.cursor.in(first.Priority).skipTo(first.AfterAt, first.AfterID)
-	}
-	for _, job := range claim.Jobs {
-		if job.Group == "" {
-			q.cursor.in(job.Priority).skipTo(job.RunAt, job.Attempt.JobID)
-		}
-	}
-	q.cursor.recordScanCost(claim.Positions, model.MinPriority, claim, now)
-	q.took, q.heldBack, q.fair = len(claim.Jobs), len(claim.Jobs) < r.Jobs, len(claim.Fair) > 0
-	q.active, q.cursor.backlog = q.took > 0, !q.heldBack
-	p.takeTurns(claim)
-	q.adjustLimit(claim)
-	if q.mayHave = !q.heldBack || claim.Truncated; !q.mayHave {
-		q.recheckLater(now, p.poll)
-	}
-	p.setTimers(claim, q.mayHave, now)
-}
-
-// takeTurns shares what a truncated claim ran out of: the queues whose last claim took
-// nothing come first in the next plan.
-func (p *Planner) takeTurns(claim *model.Claim) {
-	if claim.Truncated {
-		slices.SortStableFunc(p.queues, func(a, b *queue) int { return min(a.took, 1) - min(b.took, 1) })
-	}
-}
-
-// Postpone leaves a queue alone for a while, because its claim could not get the queue's lock.
-func (p *Planner) Postpone(name string, now time.Time) {
-	q := p.byName[name]
-	q.mayHave, q.recheckAt = false, now.Add(min(p.poll, time.Second))
-}
-
-// adjustLimit keeps claims near the size that fits. A truncated claim has locked jobs that
-// it could not take, which wastes work and hides them from other pools for a moment.
-func (q *queue) adjustLimit(claim *model.Claim) {
-	if claim.Truncated && len(claim.Jobs) > 0 {
-		q.limit = 2 * len(claim.Jobs)
-	} else {
-		q.limit = min(4*q.limit, maxBatch)
-	}
-}
-
-// setTimers sets the timers that all queues share.
-func (p *Planner) setTimers(claim *model.Claim, backlog bool, now time.Time) {
-	if len(claim.Jobs) > 0 {
-		p.claimedAt = now
-		if !backlog {
-			if rested := now.Add(-trickleBurst * trickleGap); p.pacedTo.Before(rested) {
-				p.pacedTo = rested
-			}
-			p.pacedTo = p.pacedTo.Add(trickleGap)
-		}
-	}
-	if due := now.Add(claim.Next.Sub(claim.Now)); !claim.Next.IsZero() && due.Before(p.pollAt) {
-		p.pollAt = due
-	}
-}
-
-// recheckLater sets the next look at an empty queue. Not every insert sends a notification,
-// so after a sign of life the pool looks again in 2, 4, 8 … ms.
-func (q *queue) recheckLater(now time.Time, poll time.Duration) {
-	if q.took > 0 {
-		q.recheck.Restart()
-	}
-	q.recheckAt = time.Time{}
-	if wait, ok := q.recheck.Next(poll); ok {
-		q.recheckAt = now.Add(wait)
-	}
 }

@@ -198,6 +198,30 @@ func TestSizeOfAClaim(t *testing.T) {
 	}
 }
 
+func TestLargeJobsAreClaimedInParts(t *testing.T) {
+	t.Parallel()
+	p := newPool(t, 100, "a")
+	p.running = true
+	afterJobsOf := func(bytes int) {
+		p.free = 100
+		jobs := p.jobs("a", p.plan().Plain[0].Jobs)
+		for _, job := range jobs {
+			job.Payload = make([]byte, bytes)
+		}
+		p.claim(model.Claim{Jobs: jobs})
+	}
+
+	afterJobsOf(10_000)
+	assert.Equal(t, 50, p.plan().Plain[0].Jobs, "half of the workers")
+	p.free = 27
+	assert.Equal(t, 27, p.plan().Plain[0].Jobs, "that many are worth a claim, so it does not wait for more")
+	p.free = 26
+	assert.Equal(t, Plan{Wait: gather}, p.plan())
+
+	afterJobsOf(100)
+	assert.Equal(t, 100, p.plan().Plain[0].Jobs, "small jobs are claimed for all workers at once again")
+}
+
 func TestBacklogIsCheckedForGroupsOnlyNowAndThen(t *testing.T) {
 	t.Parallel()
 	p := newPool(t, 2, "a")
