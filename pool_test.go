@@ -272,11 +272,8 @@ func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	testkit.AwaitState(t, db, testkit.Insert(t, db, testkit.Task{}), queue.StateCompleted)
 
 	// The next scan from the head comes after 40 times as long as the last one took, and a stall counts too.
-	late, deadline := insertUnannounced(t, db, testkit.Task{}, 1, time.Hour), time.Now().Add(5*testkit.Patience)
-	for testkit.Get(t, db, late).State != queue.StateCompleted {
-		require.True(t, time.Now().Before(deadline), "the job was never found")
-		time.Sleep(50 * time.Millisecond)
-	}
+	late := insertUnannounced(t, db, testkit.Task{}, 1, time.Hour)
+	testkit.EventuallyWithin(t, 5*testkit.Patience, "the job is found", func() bool { return testkit.Get(t, db, late).State == queue.StateCompleted })
 }
 
 func TestFinishingDoesNotTouchThePayload(t *testing.T) {

@@ -37,9 +37,8 @@ type StepTx struct {
 // StepStatus says whether a StepRequest was carried out.
 type StepStatus string
 
-// The statuses.
+// The statuses of a request that was not carried out. That of any other is "ok".
 const (
-	StepOK     StepStatus = "ok"
 	StepLocked StepStatus = "locked" // someone has the job locked; ask again
 	StepLost   StepStatus = "lost"   // the attempt has lost the job
 )

@@ -15,7 +15,13 @@ const Patience = 60 * time.Second
 // Eventually waits until done is true, and fails the test after [Patience].
 func Eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !done(); time.Sleep(10 * time.Millisecond) {
+	EventuallyWithin(t, Patience, what, done)
+}
+
+// EventuallyWithin is [Eventually] for something that may take longer than [Patience].
+func EventuallyWithin(t *testing.T, limit time.Duration, what string, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(10 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }
