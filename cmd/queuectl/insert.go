@@ -40,6 +40,7 @@ Each line is a JSON object with these fields, of which the first two are require
   unique_key    skip the job if an unfinished one of its kind has this key
   unique_for    with unique_key: hold the key for this duration instead
   debounce      with unique_key: wait this long, replacing the job that has the key
+  max_wait      with debounce: put the job off by no more than this in all
   tags          a list, such as ["user:7"]
   after         a list of the ids of jobs that must complete first
   after_end     the same, but any end will do

@@ -52,6 +52,16 @@ func TestInsertWithKeysThatOutliveOrReplace(t *testing.T) {
 	assert.Equal(t, "2", string(c.jobs()[1].RawPayload))
 }
 
+func TestInsertWithMaxWaitStopsPuttingAJobOff(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	debounced := c.piping(`{"kind":"a","payload":1,"unique_key":"d","debounce":"1h","max_wait":"1h"}`)
+	debounced.ok("jobs", "insert")
+	due := c.jobs()[0].RunAt
+	debounced.ok("jobs", "insert")
+	assert.Equal(t, due, c.jobs()[0].RunAt)
+}
+
 func TestInsertIsAllOrNothingAcrossBatches(t *testing.T) {
 	t.Parallel()
 	c := newCLI(t)

@@ -15,18 +15,19 @@ import (
 )
 
 const fieldNames = "kind, payload, queue, group, priority, max_attempts, delay, run_at, expires, unique_key, unique_for, debounce, " +
-	"tags, after, after_end, before"
+	"max_wait, tags, after, after_end, before"
 
 // jobSpec is one line of input. A field that is absent or null is nil.
 type jobSpec struct {
-	payload                             json.RawMessage
-	kind, queue, group, key             *name
-	priority, maxAttempts               *int
-	delay, expires, uniqueFor, debounce *duration
-	runAt                               *timestamp
-	tags                                []name
-	after, afterEnd                     []int64
-	before                              *int64
+	payload                      json.RawMessage
+	kind, queue, group, key      *name
+	priority, maxAttempts        *int
+	delay, expires               *duration
+	uniqueFor, debounce, maxWait *duration
+	runAt                        *timestamp
+	tags                         []name
+	after, afterEnd              []int64
+	before                       *int64
 }
 
 // field returns where to decode the named field, and what it must be.
@@ -57,6 +58,8 @@ func (s *jobSpec) field(key string) (into any, want string) {
 		return &s.uniqueFor, period
 	case "debounce":
 		return &s.debounce, period
+	case "max_wait":
+		return &s.maxWait, period
 	case "tags":
 		return &s.tags, "a list of strings"
 	case "after":
@@ -139,6 +142,8 @@ func (s *jobSpec) check() error {
 		return errors.New(`give "unique_for" or "debounce", not both`)
 	case s.key == nil && (s.uniqueFor != nil || s.debounce != nil):
 		return errors.New(`"unique_for" and "debounce" need a "unique_key"`)
+	case s.maxWait != nil && s.debounce == nil:
+		return errors.New(`"max_wait" needs "debounce"`)
 	}
 	return nil
 }
@@ -152,6 +157,7 @@ func (s *jobSpec) options() []queue.InsertOption {
 		option(s.delay, func(d duration) queue.InsertOption { return queue.Delay(time.Duration(d)) }),
 		option(s.runAt, func(t timestamp) queue.InsertOption { return queue.RunAt(time.Time(t)) }),
 		option(s.expires, func(d duration) queue.InsertOption { return queue.Expires(time.Duration(d)) }),
+		option(s.maxWait, func(d duration) queue.InsertOption { return queue.MaxWait(time.Duration(d)) }),
 		option(s.before, queue.Before),
 	)
 	for _, tag := range s.tags {

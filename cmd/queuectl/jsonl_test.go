@@ -84,6 +84,7 @@ func TestBadLinesNameTheirCause(t *testing.T) {
 		start + `"delay":"soon"}`:                    `"soon" is not a duration`,
 		start + `"run_at":"2030-01-02T09:00"}`:       "not a time with a zone",
 		start + `"debounce":"1s"}`:                   `need a "unique_key"`,
+		start + `"max_wait":"1s"}`:                   `needs "debounce"`,
 		start + `"debounce":"1s","delay":"1s"}`:      "only one of",
 		start + `"debounce":"1s","unique_for":"1s"}`: "not both",
 	} {
