@@ -48,8 +48,6 @@ type GroupLimits struct {
 	Weight int `json:"weight,omitzero"`
 }
 
-const maxWeight = 1000
-
 // SetLimits replaces the limits of the named queue, for running pools too. Jobs
 // that are already running finish, and count against the new limits.
 func SetLimits(ctx context.Context, db DB, name string, limits Limits) error {
@@ -147,8 +145,8 @@ func checkLimits(name string, l Limits) error {
 
 func checkGroupLimits(name, group string, l GroupLimits) error {
 	err := errors.Join(checkLimits(name, Limits{Concurrency: l.Concurrency, Rate: l.Rate}), model.CheckName("group", group, maxGroup))
-	if l.Weight < 0 || l.Weight > maxWeight {
-		err = errors.Join(err, fmt.Errorf("the Weight must be from 0 (the default of 1) to %d, not %d", maxWeight, l.Weight))
+	if l.Weight < 0 || l.Weight > model.MaxWeight {
+		err = errors.Join(err, fmt.Errorf("the Weight must be from 0 (the default of 1) to %d, not %d", model.MaxWeight, l.Weight))
 	}
 	return err
 }

@@ -12,10 +12,8 @@ import (
 	"strings"
 
 	"github.com/queue/queue"
+	"github.com/queue/queue/internal/model"
 )
-
-// maxWeight is the most that [queue.GroupLimits] allows.
-const maxWeight = 1000
 
 // limitedGroup is a group that has limits of its own, with the address of their form.
 type limitedGroup struct{ Name, Labels, Link string }
@@ -86,8 +84,8 @@ func (d *dashboard) changeGroupLimits(ctx context.Context, req request) (notice,
 func parseGroupLimits(fields url.Values) (queue.GroupLimits, error) {
 	text := cmp.Or(strings.TrimSpace(fields.Get("weight")), "0")
 	weight, err := strconv.Atoi(text)
-	if err != nil || weight < 0 || weight > maxWeight {
-		return queue.GroupLimits{}, refusal{http.StatusBadRequest, fmt.Sprintf("%.40q is not a weight from 1 to %d.", text, maxWeight)}
+	if err != nil || weight < 0 || weight > model.MaxWeight {
+		return queue.GroupLimits{}, refusal{http.StatusBadRequest, fmt.Sprintf("%.40q is not a weight from 1 to %d.", text, model.MaxWeight)}
 	}
 	l, err := parseLimits(fields)
 	return queue.GroupLimits{Concurrency: l.Concurrency, Rate: l.Rate, Weight: weight}, err

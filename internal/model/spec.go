@@ -9,6 +9,9 @@ import (
 	"time"
 )
 
+// MaxWeight is the greatest weight that a group can have.
+const MaxWeight = 1000
+
 // The range of priorities.
 const (
 	MinPriority = -4
