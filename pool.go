@@ -25,7 +25,7 @@ type Pool struct {
 
 // NewPool returns a pool for the handlers now in reg, or every mistake in reg and cfg in
 // one error. The pool takes no connections from db. It opens up to five of its own with
-// db's configuration, and more for [RegisterTx] handlers.
+// db's configuration, a sixth while an outcome waits for a locked key, and more for [RegisterTx] handlers.
 func NewPool(db *pgxpool.Pool, reg *Registry, cfg Config) (*Pool, error) {
 	var p problems
 	if db == nil {

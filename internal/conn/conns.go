@@ -40,8 +40,8 @@ type Conns struct {
 	opts Options
 	app  *pgxpool.Pool
 
-	// own has five connections, so that none of its users waits for another:
-	// claims, outcomes, heartbeats, the listener's dial, and whoever holds shared.
+	// own has six connections, so that none of its users waits for another: claims, outcomes,
+	// heartbeats, the listener's dial, whoever holds shared, and an outcome that waits for its key.
 	own    *pgxpool.Pool
 	shared *semaphore.Weighted
 
@@ -140,7 +140,7 @@ func (c *Conns) DoShared(ctx context.Context, fn Call) error {
 
 func (c *Conns) ownConfig(app *pgxpool.Pool) *pgxpool.Config {
 	cfg := c.poolConfig(app, math.MaxInt64) // callers of Do retry, which costs less than pings
-	cfg.MaxConns = 5
+	cfg.MaxConns = 6
 	useDefaultHandlers(cfg.ConnConfig)
 	afterConnect := cfg.AfterConnect
 	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/queue/queue/internal/conn"
 	"github.com/queue/queue/internal/model"
+	"github.com/queue/queue/internal/store"
 )
 
 const (
@@ -34,6 +34,7 @@ type recorder struct {
 	arrived    signal
 	hurry      signal // an outcome has arrived that other jobs may be waiting for
 	limit      int    // of a write; halved when one fails, in case its size was the cause
+	keyWait    keyWait
 
 	mu      sync.Mutex // guards the rest
 	pending []*pending // oldest first
@@ -134,6 +135,7 @@ func (p *pending) markStored(state model.State) {
 
 // run records until ctx ends.
 func (r *recorder) run(ctx context.Context) {
+	defer r.endKeyWait()
 	for ctx.Err() == nil {
 		began := time.Now()
 		// If outcomes come so fast that a pause would let them reach maxBacklog, there is none.
@@ -151,6 +153,7 @@ func (r *recorder) flush(ctx context.Context, do doFunc) error {
 	for r.count() > 0 && ctx.Err() == nil {
 		r.step(ctx, do)
 	}
+	r.endKeyWait()
 	return r.unrecorded()
 }
 
@@ -164,6 +167,10 @@ func (r *recorder) unrecorded() error {
 
 // step makes one write and returns its size, or waits until there may be one to make.
 func (r *recorder) step(ctx context.Context, do doFunc) int {
+	if r.keyWait.answered() {
+		r.endKeyWait()
+		return 0
+	}
 	outcomes := r.next()
 	switch {
 	case len(outcomes) > 0:
@@ -193,7 +200,7 @@ func (r *recorder) next() (outcomes []*pending) {
 		if len(outcomes) == r.limit || size > maxWriteBytes {
 			break
 		}
-		if !p.retryAt.After(now) {
+		if !p.retryAt.After(now) && p != r.keyWait.outcome {
 			outcomes, size = append(outcomes, p), size+p.size
 		}
 	}
@@ -207,10 +214,9 @@ func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) er
 	switch {
 	case err == nil:
 		for i, p := range outcomes {
-			if states[i] == model.StateRunning { // someone has the job locked
-				p.retryLater()
-			} else {
-				p.markStored(states[i])
+			p.applyReply(states[i])
+			if states[i] == store.RunningWithKey && p.retryIn >= waitForKeyAt {
+				r.beginKeyWait(ctx, p)
 			}
 		}
 		return nil
@@ -221,13 +227,28 @@ func (r *recorder) store(ctx context.Context, do doFunc, outcomes []*pending) er
 			return err
 		}
 		return r.store(ctx, do, outcomes[len(outcomes)/2:])
-	case conn.IsBadData(err):
-		makeStorable(&outcomes[0].Outcome, err)
-	case !conn.IsLockTimeout(err):
+	}
+	r.applyRefusal(outcomes[0], err)
+	return nil
+}
+
+// applyReply takes in the state in which a write has left the outcome's job.
+func (p *pending) applyReply(state model.State) {
+	if state == model.StateRunning || state == store.RunningWithKey { // someone has it locked
+		p.retryLater()
+	} else {
+		p.markStored(state)
+	}
+}
+
+// applyRefusal takes in the error of a write that had only this outcome.
+func (r *recorder) applyRefusal(p *pending, err error) {
+	if conn.IsBadData(err) {
+		makeStorable(&p.Outcome, err)
+	} else if !conn.IsLockTimeout(err) {
 		r.refusals.Failed(err)
 	}
-	outcomes[0].retryLater()
-	return nil
+	p.retryLater()
 }
 
 func (r *recorder) write(ctx context.Context, do doFunc, list []*pending) (states []model.State, err error) {
@@ -315,27 +336,4 @@ func (r *recorder) takeTally() (t model.Tally) {
 	defer r.mu.Unlock()
 	t, r.tally = r.tally, model.Tally{}
 	return t
-}
-
-// makeStorable rewrites an outcome whose text the database's encoding cannot hold.
-func makeStorable(o *model.Outcome, cause error) {
-	if o.Result != "" {
-		o.Verdict, o.Result = model.Fail, ""
-		o.Failure = &model.Failure{Message: "the result could not be stored: " + cause.Error()}
-	}
-	if o.Failure != nil {
-		o.Failure = &model.Failure{Message: ascii(o.Failure.Message), Stack: ascii(o.Failure.Stack), MaxBatch: o.Failure.MaxBatch}
-	}
-}
-
-func ascii(s string) string {
-	var out []byte
-	for _, r := range s {
-		if r < 0x80 {
-			out = append(out, byte(r))
-		} else {
-			out = append(out, "<U+"+strconv.FormatInt(int64(r), 16)+">"...)
-		}
-	}
-	return string(out)
 }

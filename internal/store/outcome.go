@@ -46,17 +46,33 @@ func appendAt[T any](column []T, i int, v T) []T {
 	return append(append(column, make([]T, i-len(column))...), v)
 }
 
+// RunningWithKey is what RecordOutcomes returns in place of running for a job that has a key.
+const RunningWithKey model.State = "running with a key"
+
 // RecordOutcomes stores outcomes, and returns the state that each leaves its job in. That is running
-// for a job that someone has locked, whose outcome must be sent again. It is "" if the attempt has
-// lost the job, and the outcome is then dropped.
+// if someone has locked the job or its key, and the outcome must then be sent again. It is "" if the
+// attempt has lost the job, and the outcome is then dropped.
 func (s Schema) RecordOutcomes(ctx context.Context, db DB, lease int64, outcomes []*model.Outcome) ([]model.State, error) {
+	return s.record(ctx, db, `@._record_outcomes`, lease, outcomes)
+}
+
+// RecordAfterKey is RecordOutcomes for one outcome, but first waits a few seconds for the lock on its job's key.
+func (s Schema) RecordAfterKey(ctx context.Context, db DB, lease int64, o *model.Outcome) (model.State, error) {
+	states, err := s.record(ctx, db, `@._record_after_key`, lease, []*model.Outcome{o})
+	if err != nil {
+		return "", err
+	}
+	return states[0], nil
+}
+
+func (s Schema) record(ctx context.Context, db DB, routine string, lease int64, outcomes []*model.Outcome) ([]model.State, error) {
 	var c outcomeColumns
 	for _, o := range outcomes {
 		c.add(o)
 	}
 	var positions []int32
 	var states []string
-	err := db.QueryRow(s.mark(ctx), s.sql(`select positions, states from @._record_outcomes($1, $2, $3, $4, $5, $6, $7, $8)`),
+	err := db.QueryRow(s.mark(ctx), s.sql(`select positions, states from `+routine+`($1, $2, $3, $4, $5, $6, $7, $8)`),
 		lease, c.ids, c.tokens, c.rows, c.verdicts, c.delays, c.failures, c.results).Scan(&positions, &states)
 	if err != nil {
 		return nil, s.explain(err)

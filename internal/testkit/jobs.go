@@ -69,9 +69,9 @@ func RequireDuplicate(t *testing.T, db queue.DB, of int64, p queue.Payload, opt 
 }
 
 // Orphan leaves a running job behind, as a pool that died an hour ago would have.
-func Orphan(t *testing.T, db queue.DB) int64 {
+func Orphan(t *testing.T, db queue.DB, opts ...queue.InsertOption) int64 {
 	t.Helper()
-	id := Insert(t, db, Task{})
+	id := Insert(t, db, Task{}, opts...)
 	Exec(t, db, `insert into queue.lease (id, started_at, expires_at, duration, keep, pull, process, queues, kinds)
 		values (7, now() - interval '2 hours', now() - interval '1 hour', '1 second', '1 day', false, 'gone', '{}', '{}')`)
 	Exec(t, db, `select from queue._start_jobs(queue._new_claimer(7, 0, 1, null, null, null),

@@ -264,6 +264,21 @@ begin
 end
 $$;
 
+-- Inserts with one key take turns at its lock. If their transactions overlap, each hands the lock
+-- to the next, and _try_lock_keys never finds it free. So this waits its turn for the key of one of
+-- the running jobs, picked at random, and gives up after p_timeout. The caller must hold no job's lock.
+create or replace function @._wait_for_key(p_ids bigint[], p_timeout text) returns void
+language plpgsql set lock_timeout = 0 as $$
+begin
+    if cardinality(p_ids) > 0 then
+        perform set_config('lock_timeout', p_timeout, true);
+        perform @._lock_keys(array(select id from @.running where id = any(p_ids) and has_key order by random() limit 1));
+    end if;
+exception when lock_not_available or deadlock_detected then
+    null;
+end
+$$;
+
 -- Frees the keys of jobs that have ended, or passes them to their successors.
 create or replace function @._release_keys(p_ids bigint[]) returns void
 language plpgsql as $$

@@ -318,7 +318,8 @@ $$;
 -- Most outcomes are completions, which have an element in p_rows and no verdict, and the arrays
 -- after p_tokens end at their last value. For the same reason, the result lists only the outcomes that
 -- _complete_running did not store: their positions, and the states that their jobs are left in.
--- That is 'running' for a job that was skipped, and '' for one that its attempt has lost.
+-- That is 'running' for a job that was skipped, or 'running with a key' if it has one, and '' for a job
+-- that its attempt has lost.
 create or replace function @._record_outcomes(
     p_lease bigint, p_ids bigint[], p_tokens bigint[], p_rows tid[], p_verdicts text[], p_delays bigint[], p_errors text[], p_results text[],
     out positions integer[], out states text[]
@@ -349,12 +350,25 @@ begin
     select array_agg(i) filter (where free), array_agg(p_ids[i]) filter (where free),
            array_agg(coalesce(nullif(p_verdicts[i], ''), 'complete')) filter (where free), array_agg(p_delays[i]) filter (where free),
            array_agg(p_errors[i]) filter (where free), array_agg(p_results[i]) filter (where free), array_agg(i) filter (where not free),
-           array_agg(coalesce((select 'running' from @.running where id = p_ids[i] and token = p_tokens[i]), '')) filter (where not free)
+           array_agg(coalesce((select case when has_key then 'running with a key' else 'running' end
+                               from @.running where id = p_ids[i] and token = p_tokens[i]), '')) filter (where not free)
     into v_free, p_ids, p_verdicts, p_delays, p_errors, p_results, positions, states
     from outcome;
     if v_free is not null then
         positions := positions || v_free;
         states := states || @._apply_outcomes(p_ids, p_verdicts, p_delays, p_errors, p_results);
     end if;
+end
+$$;
+
+-- _record_outcomes for the outcome of a job whose key has been locked at every try. It waits, so it
+-- needs a connection that no other outcome is waiting for.
+create or replace function @._record_after_key(
+    p_lease bigint, p_ids bigint[], p_tokens bigint[], p_rows tid[], p_verdicts text[], p_delays bigint[], p_errors text[], p_results text[],
+    out positions integer[], out states text[]
+) language plpgsql @pinned_plans as $$
+begin
+    perform @._wait_for_key(p_ids, '2s');
+    select * into positions, states from @._record_outcomes(p_lease, p_ids, p_tokens, p_rows, p_verdicts, p_delays, p_errors, p_results);
 end
 $$;

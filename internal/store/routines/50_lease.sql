@@ -157,6 +157,7 @@ begin
         select id from @.running
         where lease_id = p_lease and (id, token) not in (select * from unnest(p_ids, p_tokens))
         order by id);
+    perform @._wait_for_key(v_unheld, '500ms');
     v_locked := @._try_lock_running(v_unheld, p_lease);
     perform @._end_all(v_locked, 'release', null);
     -- This comes last, because the heartbeat waits for whoever has the lease's row locked.

@@ -1,5 +1,5 @@
 -- The upkeep that any pool or pull may do at any time. Every step is bounded and skips
--- locked rows, so no leader is needed.
+-- locked rows, or waits only briefly, so no leader is needed.
 
 -- Cancels jobs that have expired. The caller has locked them and their keys.
 create or replace function @._expire_jobs(p_ids bigint[]) returns void
@@ -20,6 +20,15 @@ begin
 end
 $$;
 
+-- The running jobs whose worker is known to be lost: their lease is revoked, or their deadline has passed.
+create or replace function @._jobs_to_rescue(p_now timestamptz) returns bigint[]
+language plpgsql as $$
+begin
+    return array(select j.id from @.lease l, lateral (select id from @.running where lease_id = l.id order by id) j where l.revoked)
+        || array(select id from @.running where deadline <= p_now order by deadline limit 1000);
+end
+$$;
+
 -- One round of all of it, in one statement so that an idle pool stays quiet. A pool
 -- gives its lease and the names of the schedules that it declares; a pull gives 0.
 -- p_pruned_at is _prune's p_since. Returns a model.Upkeep as JSON.
@@ -27,10 +36,12 @@ create or replace function @._upkeep(p_lease bigint, p_declared text[], p_pruned
 language plpgsql @pinned_plans set lock_timeout = '100ms' as $$
 declare
     v_now     timestamptz := clock_timestamp();
-    v_more    boolean := @._expire_overdue(v_now);
+    v_more    boolean;
     v_windows integer;
     v_rescued integer;
 begin
+    perform @._wait_for_key(@._jobs_to_rescue(v_now), '500ms'); -- first, because keys are locked before jobs
+    v_more := @._expire_overdue(v_now);
     v_more := @._recheck_blocked(v_now) >= 5000 or v_more;
     v_more := @._prune(p_pruned_at, v_now) or v_more;
     v_more := @._tidy_groups(p_lease, v_now) or v_more;
