@@ -13,6 +13,8 @@ declare
     v_owner         regrole;
     v_old_relations oid[];
     v_old_functions oid[];
+    v_own_bodies    jsonb; -- of the application's functions that have one of our names, by oid
+    v_replaced      text;
     v_rights        jsonb; -- from a sort of object, or a public function, to its access control list
     v_new           record;
     v_right         record;
@@ -64,6 +66,12 @@ begin
             group by model) m;
     end if;
 
+    -- Before version 2, a function that is in the schema and that the migrations do not drop is the application's.
+    if c_from < 2 then
+        select jsonb_object_agg(oid, prosrc) into v_own_bodies from pg_proc
+        where pronamespace = quote_ident(c_schema)::regnamespace and proname = any(c_created);
+    end if;
+
     -- While DDL waits for a lock, it blocks everyone who comes after it. So it waits only
     -- briefly, and if that fails the block rolls back, pauses and tries again. Every third
     -- try waits longer, or a steady overlap of transactions could keep it out for ever.
@@ -98,6 +106,13 @@ end if;
             perform pg_sleep(v_wait_ms / 1000.0 * (1.5 + 2 * random()));
         end;
     end loop;
+
+    select string_agg(oid::regprocedure::text, ', ') into v_replaced from pg_proc
+    where pronamespace = quote_ident(c_schema)::regnamespace and v_own_bodies->>oid::text <> prosrc;
+    if v_replaced is not null then
+        raise duplicate_function using message = format(
+            'queue: the migration would replace your function %s in schema %I; rename it, or move it to another schema', v_replaced, c_schema);
+    end if;
 
     -- Default privileges are meant for functions that run with the caller's rights. On one that runs
     -- with its owner's, they would let a role that may only read change jobs.

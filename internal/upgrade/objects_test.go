@@ -88,6 +88,22 @@ func TestViewOnAPrivateTableStopsTheUpgrade(t *testing.T) {
 	assert.Equal(t, 2, testkit.Scalar[int](t, db, `select count(*) from mine`))
 }
 
+func TestUsersFunctionIsNeverReplaced(t *testing.T) {
+	t.Parallel()
+	for name, database := range map[string]func(*testing.T) *pgxpool.Pool{"an upgrade": version1, "a new schema": testkit.EmptyDB} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db := database(t)
+			testkit.Exec(t, db, `create schema if not exists queue; create function queue.cancel(id bigint) returns boolean return id = 42`)
+			require.ErrorContains(t, queue.Migrate(t.Context(), db), "would replace your function cancel(bigint) in schema queue")
+			assert.True(t, testkit.Scalar[bool](t, db, `select queue.cancel(42) and to_regclass('queue.waiting') is null`))
+
+			testkit.Exec(t, db, `alter function queue.cancel rename to cancel_order`)
+			require.NoError(t, queue.Migrate(t.Context(), db))
+		})
+	}
+}
+
 func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 	t.Parallel()
 	for name, revoke := range map[string]string{
