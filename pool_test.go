@@ -185,6 +185,19 @@ func TestLargePayloadsAreClaimedInBoundedReplies(t *testing.T) {
 	}
 }
 
+func TestErrorsCountTowardsAClaimsReplyAtTheirFullSize(t *testing.T) {
+	t.Parallel()
+	const jobs, attempts = 70, 40 // with errors of 4,000 bytes, which compress well, they make 11 MB
+	db := queuetest.NewDB(t)
+	testkit.InsertTasks(t, db, jobs, queue.MaxAttempts(100))
+	testkit.Exec(t, db, `insert into queue.job_detail (id, errors)
+		select id, (select jsonb_agg(jsonb_build_object('message', repeat('x', 4000))) from generate_series(1, $1)) from queue.job`, attempts)
+	testkit.Exec(t, db, `select queue.fail(receipt, 'once more', '0') from queue.dequeue(max_jobs => $1)`, jobs)
+
+	claimed := testkit.Scalar[int](t, db, `select count(*) from queue.dequeue(max_jobs => $1)`, jobs)
+	assert.InDelta(t, (8<<20)/(attempts*4000), claimed, 2)
+}
+
 func TestExpiredJobIsCancelledAndNeverRuns(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)

@@ -286,6 +286,48 @@ func TestNewestDebouncedPayloadRunsLast(t *testing.T) {
 	}
 }
 
+func TestOlderDebouncedPayloadIsNotRetriedOnceTheNewerJobIsGone(t *testing.T) {
+	t.Parallel()
+	db, key := queuetest.NewDB(t), queue.Debounce("k", 0)
+	fail := func() (id int64) {
+		id = testkit.Insert(t, db, testkit.Task{}, key)
+		queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(queue.Permanent(testkit.ErrBoom))), queue.Config{Logger: testkit.Silent})
+		return id
+	}
+	cancel := func() (id int64) {
+		id = testkit.Insert(t, db, testkit.Task{}, key)
+		require.NoError(t, queue.Cancel(t.Context(), db, id))
+		return id
+	}
+	older := []int64{cancel(), fail(), cancel(), fail(), cancel()}
+
+	newest := testkit.Insert(t, db, testkit.Task{}, key)
+	_, err := queue.TryDequeue(t.Context(), db, queue.Pull{}, testkit.Accept)
+	require.NoError(t, err)
+	require.NoError(t, queue.Delete(t.Context(), db, newest))
+	for _, id := range older {
+		require.ErrorIs(t, queue.Retry(t.Context(), db, id), queue.ErrDuplicate, "job %d", id)
+	}
+
+	latestToRun := fail()
+	require.NoError(t, queue.Delete(t.Context(), db, cancel()))
+	require.NoError(t, queue.Retry(t.Context(), db, latestToRun), "the newer job never ran")
+}
+
+func TestDebouncedJobThatOthersWaitForKeepsItsRetry(t *testing.T) {
+	t.Parallel()
+	db, key := queuetest.NewDB(t), queue.Debounce("k", 0)
+	first := testkit.Insert(t, db, testkit.Task{N: 1}, key)
+	testkit.Insert(t, db, testkit.Task{N: 2}, queue.After(first))
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(queue.RetryAfter(testkit.ErrBoom, time.Hour))), queue.Config{Logger: testkit.Silent})
+
+	testkit.Insert(t, db, testkit.Task{N: 3}, key)
+	assert.Equal(t, queue.StateRetrying, testkit.Get(t, db, first).State)
+	queuetest.Advance(t, db, time.Hour)
+	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+	assert.Equal(t, 3, testkit.Count(t, db, queue.StateCompleted))
+}
+
 func TestWorkOfADebouncedBatchIsLinear(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)

@@ -18,10 +18,10 @@ import (
 var (
 	releasedMigrations = map[string]string{
 		"migrations/0001_tables.sql":       "d14c028e4ea2c512aa6e3c168844b4c4bd0006b97f8d479cbb4334e4b5e704c7",
-		"migrations/0002_state_tables.sql": "90a21c903f404a5ed8ae12ba6a8663d8713e391c89a49dac47126c9d49afd7cc",
+		"migrations/0002_state_tables.sql": "8e53121c5be45fff2bbd58df60bb9eb8fa57c23a310da802ed37863aa2287502",
 	}
 	releasedRoutines = map[int]string{
-		1: "67423099b509ced56a8f66eab57338a7e197afa28b5bb0e52e5144e3c3406392",
+		1: "45a15a50ea4e0a46ef99550a67ecbf916ef99ba0aa4a14c3dcca480eda8f31d4",
 	}
 )
 

@@ -112,6 +112,7 @@ create table job (
     max_attempts integer not null,
     priority     smallint not null,
     debounced    boolean not null default false,
+    superseded   boolean,       -- true once a newer job with its Debounce key has run
     queue        text collate "C" not null,
     kind         text collate "C" not null,
     grp          text collate "C",
@@ -455,7 +456,7 @@ insert into waiting (id, run_at, started_at, changed_at, expires_at, parked_unti
                      max_batch, queue, kind, grp)
 select id, run_at, started_at, changed_at, expires_at, wake_at, attempt,
        octet_length(payload) + coalesce(octet_length(metadata::text), 0) + coalesce(octet_length(progress), 0)
-           + coalesce(pg_column_size(errors), 0),
+           + coalesce(octet_length(errors::text), 0),
        priority, unique_key is not null, case when attempt + 1 >= max_attempts then 1 end, queue, kind, grp
 from job_v1 where state = 'waiting';
 

@@ -29,14 +29,15 @@ select id, 'done', case when cancelled then 'cancelled' else 'completed' end, qu
        finished_at, attempt, false, result
 from @.done;
 
--- All that is stored about a job apart from its state, and its size. Read it by id.
+-- All that is stored about a job apart from its state, and its size. Read it by id. The size is
+-- that of the text, since a stored value may be compressed to a small part of what a reply carries.
 create or replace view @._job_data as
 select j.id, j.created_at, j.expires_at, j.tick, j.max_attempts, j.priority, j.debounced, j.queue, j.kind, j.grp,
        j.payload, j.metadata, j.schedule, j.unique_key,
        coalesce(d.snoozes, 0) as snoozes, coalesce(d.crashes, 0) as crashes, coalesce(d.setbacks, 0) as setbacks,
        d.max_batch, d.errors, d.progress,
-       octet_length(j.payload) + coalesce(pg_column_size(j.metadata), 0) + coalesce(octet_length(d.progress), 0)
-           + coalesce(pg_column_size(d.errors), 0) as bytes
+       octet_length(j.payload) + coalesce(octet_length(j.metadata::text), 0) + coalesce(octet_length(d.progress), 0)
+           + coalesce(octet_length(d.errors::text), 0) as bytes
 from @.job j
 left join lateral (select snoozes, crashes, setbacks, max_batch, errors, progress from @.job_detail where id = j.id limit 1) d on true;
 

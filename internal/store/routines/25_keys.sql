@@ -198,6 +198,7 @@ $$;
 -- A debounced job that waits to be retried must not hold back its successor, which
 -- has the newer payload. This cancels it if the successor is due first. A job that has
 -- steps and is already due is spared: it may just have woken, with its work half done.
+-- So is one that other jobs wait for, since they would be cancelled with it.
 create or replace function @._supersede_retries(p_keys bytea[]) returns void
 language plpgsql as $$
 begin
@@ -208,6 +209,8 @@ begin
             lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
             lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at
                      and (run_at > clock_timestamp() or not exists (select from @.step where job_id = k.job_id offset 0))
+                     and not exists (select from @._dependencies_on(array[k.job_id]) d,
+                                         lateral (select from @.blocked where id = d.job_id limit 1) dependant offset 0)
                      for update) holder
     ), 'cancel', 'a newer job with the same Debounce key replaced it');
 end
@@ -276,6 +279,27 @@ begin
     end if;
 exception when lock_not_available or deadlock_detected then
     null;
+end
+$$;
+
+-- Once a debounced job has run, no older payload with its key may be retried. Failed jobs outlast
+-- completed ones, so the older jobs are marked, when the newer one ends. The last of them that
+-- started has marked those before it. A row that is locked is being pruned.
+create or replace function @._mark_superseded(p_ids bigint[]) returns void
+language plpgsql as $$
+begin
+    update @.job set superseded = true where ctid = any(array(
+        select older.ctid
+        from (select id, unique_key from @.job where id = any(p_ids) and debounced is not distinct from true offset 0) j,
+            lateral (select from @._job_state where id = j.id and started_at is not null limit 1) ran,
+            lateral (select coalesce((
+                select id from @.job o where debounced and unique_key = j.unique_key and id < j.id
+                  and exists (select from @._job_state where id = o.id and started_at is not null offset 0)
+                order by unique_key desc, id desc limit 1), 0) as id offset 0) last_started,
+            lateral (
+                select ctid from @.job o where debounced and unique_key = j.unique_key and id >= last_started.id and id < j.id
+                  and superseded is null and not exists (select from @.done where id = o.id and not cancelled offset 0)
+                order by unique_key, id for no key update skip locked) older));
 end
 $$;
 

@@ -65,7 +65,7 @@ declare
     v_woken     bigint;
 begin
     if p_keyed is not null then
-        perform @._release_keys(p_keyed);
+        perform @._mark_superseded(p_keyed), @._release_keys(p_keyed);
     end if;
     if p_failed is not null then
         perform @._insert_alerts(p_failed);

@@ -63,7 +63,7 @@ $$;
 
 -- Takes back the keys of failed or cancelled jobs, and returns the jobs that may run
 -- again. Those that stay behind have a twin that is unfinished or, if they are
--- debounced, a newer twin that has started: their payload must not run after its.
+-- debounced, a newer twin that has run: their payload must not run after its.
 create or replace function @._retake_keys(p_ids bigint[]) returns bigint[]
 language plpgsql as $$
 declare
@@ -71,11 +71,7 @@ declare
 begin
     with taken as (
         insert into @.job_key (key, job_id)
-        select unique_key, max(id) from @.job j
-        where id = any(p_ids) and unique_key is not null and not (debounced and exists (
-            select from (select id from @.job where debounced and unique_key = j.unique_key and id > j.id order by unique_key, id offset 0) newer,
-                lateral (select started_at from @._job_state where id = newer.id limit 1) s
-            where s.started_at is not null and newer.id <> all(p_ids) offset 0))
+        select unique_key, max(id) from @.job where id = any(p_ids) and unique_key is not null and superseded is null
         group by unique_key order by unique_key
         on conflict do nothing
         returning job_id

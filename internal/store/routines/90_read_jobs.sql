@@ -36,7 +36,7 @@ $$;
 -- What a job adds to a reply.
 create or replace function @._job_size(j @._job_info) returns integer
 language sql stable as $$
-    select octet_length(j.payload) + coalesce(octet_length(j.progress), 0) + coalesce(pg_column_size(j.errors), 0)
+    select octet_length(j.payload) + coalesce(octet_length(j.progress), 0) + coalesce(octet_length(j.errors::text), 0)
          + coalesce(octet_length(j.result), 0)
 $$;
 
