@@ -129,19 +129,32 @@ func newSubscription(kind, name, typeQueue string, opts []InsertOption) (model.S
 		p.addf("the subscription's name %.80q holds a slash", name)
 	}
 
-	// Only what the options set may replace the publisher's choice. Most fields are left out of the
-	// JSON when they are not set. The two that never are can be told by applying the options again.
+	sub.Options = overrides(spec, opts)
+	return sub, o.queue, errors.Join(p...)
+}
+
+// overrides returns, as JSON, the fields of spec that opts have set. Only those may replace the publisher's choice.
+//
+// A spec's JSON always has the priority and the attempts, and has the other fields unless they are zero. To tell
+// a default from a choice, the options are applied again, to values that none of them would give.
+func overrides(spec model.Spec, opts []InsertOption) json.RawMessage {
 	var fields map[string]json.RawMessage
 	data, _ := json.Marshal(spec) // a spec always encodes, and decodes as an object
 	_ = json.Unmarshal(data, &fields)
-	unset := insertOptions{priority: math.MinInt, maxAttempts: math.MinInt}
-	if unset.apply(opts); unset.priority == math.MinInt {
+	o := insertOptions{priority: math.MinInt, maxAttempts: math.MinInt, delay: -1, group: "\x00"}
+	if o.apply(opts); o.priority == math.MinInt {
 		delete(fields, "priority")
 	}
-	if unset.maxAttempts == math.MinInt {
+	if o.maxAttempts == math.MinInt {
 		delete(fields, "max_attempts")
 	}
+	if spec.Delay == 0 && (o.delay == 0 || spec.KeyMode == model.KeyDebounce) {
+		fields["delay"] = json.RawMessage(`0`)
+	}
+	if o.group == "" {
+		fields["group"] = json.RawMessage(`""`)
+	}
 	delete(fields, "kind")
-	sub.Options, _ = json.Marshal(fields)
-	return sub, o.queue, errors.Join(p...)
+	data, _ = json.Marshal(fields)
+	return data
 }

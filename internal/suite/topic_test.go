@@ -347,3 +347,18 @@ func TestTopicsNeedOnlyTheGrantsOnTables(t *testing.T) {
 	require.NoError(t, queue.Unsubscribe(t.Context(), tx, "task", "a"))
 	assert.Empty(t, publish(t, tx, testkit.Task{}))
 }
+
+func TestSubscriptionCanReplaceThePublishersOptionWithZero(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	subscribe(t, db, "a")
+	subscribe(t, db, "b", queue.Delay(0))
+	subscribe(t, db, "c", queue.Debounce("k", 0))
+	subscribe(t, db, "d", queue.Group(""))
+
+	var got []string
+	for _, job := range publish(t, db, testkit.Task{}, queue.Delay(time.Hour), queue.Group("g")) {
+		got = append(got, string(job.State)+" in group "+job.Group)
+	}
+	assert.Equal(t, []string{"scheduled in group g", "ready in group g", "ready in group g", "scheduled in group "}, got)
+}
