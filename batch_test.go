@@ -169,6 +169,21 @@ func TestLingerHoldsJobsUnclaimedUntilTheBatchIsFullOrOld(t *testing.T) {
 	}
 }
 
+func TestHalvedBatchDoesNotLingerAgain(t *testing.T) {
+	t.Parallel()
+	db := queuetest.NewDB(t)
+	testkit.InsertTasks(t, db, 8)
+	l := newBatchLog(func(_ context.Context, jobs taskBatch) error {
+		if jobs[0].Payload.N == 0 {
+			return queue.Permanent(testkit.ErrBoom)
+		}
+		return nil
+	}, queue.BatchSize(8), queue.Linger(time.Hour))
+	testkit.StartPool(t, db, l.reg, queue.Config{Logger: testkit.Silent})
+	testkit.AwaitCount(t, db, queue.StateCompleted, 7)
+	testkit.AwaitCount(t, db, queue.StateFailed, 1)
+}
+
 func TestEndOfLingerNeedsNoPoll(t *testing.T) {
 	t.Parallel()
 	db := queuetest.NewDB(t)

@@ -158,26 +158,28 @@ $$;
 
 -- For a batch handler: if a queue has some due jobs but too few for a batch of p_size, and the
 -- oldest has not yet waited for the claimer's linger, the time at which it will have. Otherwise null.
+-- A job that has a max_batch cannot be in a full batch, so with such a job among them they do not wait.
 -- The ungrouped jobs of other kinds are in the way, so it reads at most 10,000 of each priority.
 create or replace function @._lingers_until(
     p_claimer @._claimer, p_queue text, p_size integer, p_priorities smallint[], p_after_at timestamptz[], p_after_id bigint[], p_now timestamptz
 ) returns timestamptz
 language plpgsql as $$
 declare
-    v_count integer;
-    v_until timestamptz;
+    v_count  integer;
+    v_until  timestamptz;
+    v_halved boolean;
 begin
-    select count(*), min(run_at) + @._micros(p_claimer.linger) into v_count, v_until from (
-        select j.run_at from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id), lateral (
-            (select kind, run_at from @.waiting
+    select count(*), min(run_at) + @._micros(p_claimer.linger), count(max_batch) > 0 into v_count, v_until, v_halved from (
+        select j.run_at, j.max_batch from unnest(p_priorities, p_after_at, p_after_id) c(priority, at, id), lateral (
+            (select kind, run_at, max_batch from @.waiting
              where grp is null and queue = p_queue and priority = c.priority and (run_at, id) > (c.at, c.id) and run_at <= p_now
              order by run_at, id limit 10000)
             union all
             (select j.* from unnest(p_claimer.kinds) own, lateral (
-                select kind, run_at from @._grouped_of_kind(p_queue, c.priority, own) order by grp desc, run_at limit p_size) j)) j
+                select kind, run_at, max_batch from @._grouped_of_kind(p_queue, c.priority, own) order by grp desc, run_at limit p_size) j)) j
         where j.kind = any(p_claimer.kinds)
         limit p_size) due;
-    return case when v_count < p_size and v_until > p_now then v_until end;
+    return case when v_count < p_size and v_until > p_now and not v_halved then v_until end;
 end
 $$;
 
