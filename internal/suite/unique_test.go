@@ -316,16 +316,33 @@ func TestOlderDebouncedPayloadIsNotRetriedOnceTheNewerJobIsGone(t *testing.T) {
 
 func TestDebouncedJobThatOthersWaitForKeepsItsRetry(t *testing.T) {
 	t.Parallel()
-	db, key := queuetest.NewDB(t), queue.Debounce("k", 0)
-	first := testkit.Insert(t, db, testkit.Task{N: 1}, key)
-	testkit.Insert(t, db, testkit.Task{N: 2}, queue.After(first))
-	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(queue.RetryAfter(testkit.ErrBoom, time.Hour))), queue.Config{Logger: testkit.Silent})
+	for name, overlap := range map[string]bool{"the dependant has committed": false, "it commits during the insert": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, key := queuetest.NewDB(t), queue.Debounce("k", 0)
+			first := testkit.Insert(t, db, testkit.Task{N: 1}, key)
+			queuetest.WorkAll(t, db, testkit.Tasks(testkit.Returning(queue.RetryAfter(testkit.ErrBoom, time.Hour))), queue.Config{Logger: testkit.Silent})
+			tx := testkit.Begin(t, db)
+			testkit.Insert(t, tx, testkit.Task{N: 2}, queue.After(first))
 
-	testkit.Insert(t, db, testkit.Task{N: 3}, key)
-	assert.Equal(t, queue.StateRetrying, testkit.Get(t, db, first).State)
-	queuetest.Advance(t, db, time.Hour)
-	queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
-	assert.Equal(t, 3, testkit.Count(t, db, queue.StateCompleted))
+			var newer errgroup.Group
+			insertNewer := func() error { _, err := queue.Insert(t.Context(), db, testkit.Task{N: 3}, key); return err }
+			if overlap {
+				newer.Go(insertNewer)
+				testkit.AwaitLockWait(t, db)
+			}
+			require.NoError(t, tx.Commit(t.Context()))
+			if !overlap {
+				newer.Go(insertNewer)
+			}
+			require.NoError(t, newer.Wait())
+
+			assert.Equal(t, queue.StateRetrying, testkit.Get(t, db, first).State)
+			queuetest.Advance(t, db, time.Hour)
+			queuetest.WorkAll(t, db, testkit.Tasks(testkit.Succeed))
+			assert.Equal(t, 3, testkit.Count(t, db, queue.StateCompleted))
+		})
+	}
 }
 
 func TestWorkOfADebouncedBatchIsLinear(t *testing.T) {

@@ -21,7 +21,7 @@ var (
 		"migrations/0002_state_tables.sql": "8e53121c5be45fff2bbd58df60bb9eb8fa57c23a310da802ed37863aa2287502",
 	}
 	releasedRoutines = map[int]string{
-		1: "45a15a50ea4e0a46ef99550a67ecbf916ef99ba0aa4a14c3dcca480eda8f31d4",
+		1: "f96925cb0b3d5138ebd20327fef2a80b47b5d095b3a59d5b7ccbd7b2362f8c26",
 	}
 )
 

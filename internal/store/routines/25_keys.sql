@@ -201,18 +201,23 @@ $$;
 -- So is one that other jobs wait for, since they would be cancelled with it.
 create or replace function @._supersede_retries(p_keys bytea[]) returns void
 language plpgsql as $$
+declare
+    v_holders bigint[];
 begin
-    perform @._end_all(array(
+    v_holders := array(
         select holder.id from unnest(p_keys) wanted(key),
             @._key_row(wanted.key) k,
             lateral (select run_at from @.blocked where id = k.next_id limit 1) successor,
             lateral (select from @.job where id = k.next_id and debounced is not distinct from true limit 1) debounced,
             lateral (select id from @.waiting where id = k.job_id and run_at > successor.run_at
                      and (run_at > clock_timestamp() or not exists (select from @.step where job_id = k.job_id offset 0))
-                     and not exists (select from @._dependencies_on(array[k.job_id]) d,
-                                         lateral (select from @.blocked where id = d.job_id limit 1) dependant offset 0)
-                     for update) holder
-    ), 'cancel', 'a newer job with the same Debounce key replaced it');
+                     and not @._is_waited_for(k.job_id)
+                     for update) holder);
+    if v_holders <> '{}' then
+        -- A lock may have waited for the insert of a dependant, which only a new statement sees.
+        perform @._end_all(array(select id from unnest(v_holders) id where not @._is_waited_for(id)),
+            'cancel', 'a newer job with the same Debounce key replaced it');
+    end if;
 end
 $$;
 
@@ -298,7 +303,7 @@ begin
                 order by unique_key desc, id desc limit 1), 0) as id offset 0) last_started,
             lateral (
                 select ctid from @.job o where debounced and unique_key = j.unique_key and id >= last_started.id and id < j.id
-                  and superseded is null and not exists (select from @.done where id = o.id and not cancelled offset 0)
+                  and superseded is null and exists (select from @._job_state where id = o.id and state in ('failed', 'cancelled') offset 0)
                 order by unique_key, id for no key update skip locked) older));
 end
 $$;

@@ -47,6 +47,14 @@ language sql stable as $$
     select ctid, job_id, depends_on, round, after_end, counted_as from @.dependency where depends_on = any(p_ids) order by depends_on offset 0
 $$;
 
+-- Whether a job has a dependant that is blocked.
+create or replace function @._is_waited_for(p_id bigint) returns boolean
+language plpgsql stable as $$
+begin
+    return exists (select from @._dependencies_on(array[p_id]) d, lateral (select from @.blocked where id = d.job_id limit 1) dependant);
+end
+$$;
+
 -- The dependencies of a job that it has not been released from.
 create or replace function @._open_dependencies(p_id bigint)
 returns table (row_id tid, depends_on bigint, after_end boolean, counted_as text)
