@@ -46,6 +46,7 @@ type model struct {
 	db      *pgxpool.Pool
 	r       *rand.Rand
 	jobs    map[int64]*modelJob
+	deleted map[int64]*modelJob
 	windows map[string]int64
 	lastID  int64
 	clock   time.Duration
@@ -58,7 +59,7 @@ func TestAgainstAModel(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			m := &model{t: t, db: queuetest.NewDB(t), r: rand.New(rand.NewPCG(seed, 0)), jobs: map[int64]*modelJob{}, windows: map[string]int64{}}
+			m := &model{t: t, db: queuetest.NewDB(t), r: rand.New(rand.NewPCG(seed, 0)), jobs: map[int64]*modelJob{}, deleted: map[int64]*modelJob{}, windows: map[string]int64{}}
 			steps := []func(){m.insert, m.insert, m.insert, m.work, m.work, m.work, m.cancel, m.retry, m.retry, m.delete, m.configure}
 			for range 250 {
 				steps[m.r.IntN(len(steps))]()
@@ -111,13 +112,23 @@ func (m *model) end(j *modelJob, state queue.State) {
 	}
 }
 
-// supersede cancels a debounced job that waits for a retry, if its successor is due first.
+// supersede cancels a debounced job that waits for a retry, if its successor is due first
+// and no job waits for it.
 func (m *model) supersede(key string) {
 	if holder, successor := m.keyHolders(key); successor != 0 {
-		if j := m.jobs[holder]; j.debounced && j.State != queue.StateRunning && j.due > m.jobs[successor].due {
+		if j := m.jobs[holder]; j.debounced && j.State != queue.StateRunning && j.due > m.jobs[successor].due && !m.isWaitedFor(holder) {
 			m.end(j, queue.StateCancelled)
 		}
 	}
+}
+
+func (m *model) isWaitedFor(id int64) bool {
+	for _, j := range m.jobs {
+		if j.State == queue.StateBlocked && j.waitsFor[id] != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (m *model) insert() { m.insertFrom(m.t.Context(), 0) }
@@ -289,9 +300,11 @@ func (m *model) retry() {
 }
 
 func (m *model) newerTwinHasStarted(id int64) bool {
-	for other, j := range m.jobs {
-		if other > id && j.debounced && j.key == m.jobs[id].key && j.started {
-			return true
+	for _, jobs := range []map[int64]*modelJob{m.jobs, m.deleted} {
+		for other, j := range jobs {
+			if other > id && j.debounced && j.key == m.jobs[id].key && j.started {
+				return true
+			}
 		}
 	}
 	return false
@@ -301,6 +314,7 @@ func (m *model) delete() {
 	m.steer(queue.Delete, func(id int64, j *modelJob) error {
 		m.end(j, queue.StateCancelled)
 		delete(m.jobs, id)
+		m.deleted[id] = j
 		return nil
 	})
 }

@@ -21,7 +21,7 @@ var (
 		"migrations/0002_state_tables.sql": "8e53121c5be45fff2bbd58df60bb9eb8fa57c23a310da802ed37863aa2287502",
 	}
 	releasedRoutines = map[int]string{
-		1: "f96925cb0b3d5138ebd20327fef2a80b47b5d095b3a59d5b7ccbd7b2362f8c26",
+		1: "6bee53f1702aabbedaade7077ff9ea4ef830944e881717083d4df1fba6f78584",
 	}
 )
 

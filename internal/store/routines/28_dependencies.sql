@@ -47,11 +47,13 @@ language sql stable as $$
     select ctid, job_id, depends_on, round, after_end, counted_as from @.dependency where depends_on = any(p_ids) order by depends_on offset 0
 $$;
 
--- Whether a job has a dependant that is blocked.
+-- Whether a blocked job is still waiting for this one.
 create or replace function @._is_waited_for(p_id bigint) returns boolean
 language plpgsql stable as $$
 begin
-    return exists (select from @._dependencies_on(array[p_id]) d, lateral (select from @.blocked where id = d.job_id limit 1) dependant);
+    return exists (
+        select from @._dependencies_on(array[p_id]) d
+        where (select c.round = d.round and not c.released from @.blocked b, @._dependency_count(b.id) c where b.id = d.job_id));
 end
 $$;
 
