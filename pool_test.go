@@ -192,7 +192,8 @@ func TestErrorsCountTowardsAClaimsReplyAtTheirFullSize(t *testing.T) {
 	testkit.InsertTasks(t, db, jobs, queue.MaxAttempts(100))
 	testkit.Exec(t, db, `insert into queue.job_detail (id, errors)
 		select id, (select jsonb_agg(jsonb_build_object('message', repeat('x', 4000))) from generate_series(1, $1)) from queue.job`, attempts)
-	testkit.Exec(t, db, `select queue.fail(receipt, 'once more', '0') from queue.dequeue(max_jobs => $1)`, jobs)
+	// A dequeue that gets all that it asks for leaves a cursor. The next would then claim twice: from there, and from the head.
+	testkit.Exec(t, db, `select queue.fail(receipt, 'once more', '0') from queue.dequeue(max_jobs => $1)`, jobs+1)
 
 	claimed := testkit.Scalar[int](t, db, `select count(*) from queue.dequeue(max_jobs => $1)`, jobs)
 	assert.InDelta(t, (8<<20)/(attempts*4000), claimed, 2)
