@@ -61,7 +61,8 @@ func TestVersion1OpensWholeAndWorksOff(t *testing.T) {
 		}
 		return nil
 	})
-	testkit.StartPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 5, "paused": 1, "ordered": 5, "rated": 5}})
+	// A pool's retention also applies to jobs that are already done, so this pool has that of the one that made the dump.
+	testkit.StartPool(t, db, reg, queue.Config{Queues: map[string]int{"default": 5, "paused": 1, "ordered": 5, "rated": 5}, Retention: century})
 	for _, name := range []string{"ready", "running", "unique", "debounced", "NUL \x00 😀 <&>", "other group"} {
 		testkit.AwaitState(t, db, was[name].ID, queue.StateCompleted)
 	}
