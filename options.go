@@ -24,18 +24,24 @@ type InsertOption func(*insertOptions)
 func OnQueue(name string) InsertOption { return func(o *insertOptions) { o.queue = name } }
 
 // Priority sets the job's priority, from -4 to 4. Higher runs first; the default is 0.
-func Priority(n int) InsertOption { return func(o *insertOptions) { o.priority = n } }
+func Priority(n int) InsertOption {
+	return func(o *insertOptions) { o.priority, o.hasPriority = n, true }
+}
 
 // Delay makes the job due d after it is inserted, by the database's clock.
 func Delay(d time.Duration) InsertOption {
-	return func(o *insertOptions) { o.delay, o.runAt = max(d, 0), time.Time{} }
+	return func(o *insertOptions) { o.delay, o.runAt, o.hasDueTime = max(d, 0), time.Time{}, true }
 }
 
 // RunAt makes the job due at t. The zero time means now.
-func RunAt(t time.Time) InsertOption { return func(o *insertOptions) { o.delay, o.runAt = 0, t } }
+func RunAt(t time.Time) InsertOption {
+	return func(o *insertOptions) { o.delay, o.runAt, o.hasDueTime = 0, t, true }
+}
 
 // MaxAttempts sets how often the job may be attempted. The default is 25.
-func MaxAttempts(n int) InsertOption { return func(o *insertOptions) { o.maxAttempts = n } }
+func MaxAttempts(n int) InsertOption {
+	return func(o *insertOptions) { o.maxAttempts, o.hasMaxAttempts = n, true }
+}
 
 // Expires starts no attempt later than d after the insert; the job is cancelled
 // instead. An attempt that is already running may finish.
@@ -73,7 +79,9 @@ func MaxWait(d time.Duration) InsertOption {
 
 // Group puts the job in a group, such as a tenant or an account. Groups take
 // turns, and a queue's [Limits] can apply to each. The empty name means none.
-func Group(name string) InsertOption { return func(o *insertOptions) { o.group = name } }
+func Group(name string) InsertOption {
+	return func(o *insertOptions) { o.group, o.hasGroup = name, true }
+}
 
 // Tag labels the job, so that [Filter] can find it by something that the business knows, such as
 // "user:7". A job can have up to 100 tags of up to 255 bytes each. Several Tag options add up.
@@ -88,10 +96,12 @@ type insertOptions struct {
 	priority, maxAttempts   int
 	delay, expires, maxWait time.Duration
 	period                  time.Duration // of UniqueFor or Debounce
-	hasExpiry, hasMaxWait   bool
 	runAt                   time.Time
 	mode                    model.KeyMode
 	key                     string
+
+	// Which options were given, where the value alone cannot tell a choice from a default.
+	hasPriority, hasMaxAttempts, hasDueTime, hasGroup, hasExpiry, hasMaxWait bool
 }
 
 func (o *insertOptions) apply(opts []InsertOption) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
 	"time"
 
@@ -129,32 +128,32 @@ func newSubscription(kind, name, typeQueue string, opts []InsertOption) (model.S
 		p.addf("the subscription's name %.80q holds a slash", name)
 	}
 
-	sub.Options = overrides(spec, opts)
+	sub.Options = o.overrides(spec)
 	return sub, o.queue, errors.Join(p...)
 }
 
-// overrides returns, as JSON, the fields of spec that opts have set. Only those may replace the publisher's choice.
-//
-// A spec's JSON always has the priority and the attempts, and has the other fields unless they are zero. To tell
-// a default from a choice, the options are applied again, to values that none of them would give.
-func overrides(spec model.Spec, opts []InsertOption) json.RawMessage {
+// overrides returns, as JSON, the fields of spec that the options have set. Only those may replace the publisher's choice.
+func (o *insertOptions) overrides(spec model.Spec) json.RawMessage {
 	var fields map[string]json.RawMessage
 	data, _ := json.Marshal(spec) // a spec always encodes, and decodes as an object
 	_ = json.Unmarshal(data, &fields)
-	o := insertOptions{priority: math.MinInt, maxAttempts: math.MinInt, delay: -1, group: "\x00"}
-	if o.apply(opts); o.priority == math.MinInt {
+
+	// A spec's JSON has these fields even if no option set them.
+	delete(fields, "kind")
+	if !o.hasPriority {
 		delete(fields, "priority")
 	}
-	if o.maxAttempts == math.MinInt {
+	if !o.hasMaxAttempts {
 		delete(fields, "max_attempts")
 	}
-	if spec.Delay == 0 && (o.delay == 0 || spec.KeyMode == model.KeyDebounce) {
+
+	// It lacks these if they are zero, even if an option set them so.
+	if spec.Delay == 0 && (o.hasDueTime || spec.KeyMode == model.KeyDebounce) {
 		fields["delay"] = json.RawMessage(`0`)
 	}
-	if o.group == "" {
+	if o.hasGroup && o.group == "" {
 		fields["group"] = json.RawMessage(`""`)
 	}
-	delete(fields, "kind")
 	data, _ = json.Marshal(fields)
 	return data
 }
