@@ -104,6 +104,8 @@ func (s sample) runChores() {
 	s.insert("held", queue.OnQueue("ordered"), queue.Group("a"))
 	s.insert("head of the line", queue.OnQueue("ordered"), queue.Group("c"), queue.Delay(year))
 	s.insert("next in line", queue.OnQueue("ordered"), queue.Group("c"))
+	require.NoError(t, queue.Cancel(ctx, db, s.insert("superseded", queue.Debounce("newest runs last", 0))))
+	s.insert("superseding", queue.Debounce("newest runs last", 0))
 	for _, name := range []string{"retrying", "snoozed", "sleeping", "awaiting", "signalled", "joining"} {
 		s.insert(name)
 	}

@@ -99,9 +99,9 @@ func checkVersion2Jobs(t *testing.T, db queue.DB, jobs map[string]*queue.Job[tes
 		queue.StateRetrying:  {"retrying", "halved 1", "halved 2"},
 		queue.StateBlocked:   {"blocked", "after a failed job", "after any end", "sleeping", "awaiting", "signalled", "joining"},
 		queue.StateRunning:   {"running", "in a batch 1", "in a batch 2", "in a pull", "with a receipt", "with a SQL worker", "being cancelled"},
-		queue.StateCompleted: {"completed", "completed in SQL", "pulled 1", "pulled 2", "crashed", "released", "follow-up", "tick"},
+		queue.StateCompleted: {"completed", "completed in SQL", "pulled 1", "pulled 2", "crashed", "released", "follow-up", "tick", "superseding"},
 		queue.StateFailed:    {"failed"},
-		queue.StateCancelled: {"cancelled", "after a cancelled job", "expired earlier", "head of the line"},
+		queue.StateCancelled: {"cancelled", "after a cancelled job", "expired earlier", "head of the line", "superseded"},
 	} {
 		require.ElementsMatch(t, names, states[state], state)
 	}
@@ -208,6 +208,7 @@ func checkVersion2Keys(t *testing.T, db queue.DB, jobs map[string]*queue.Job[tes
 	testkit.RequireDuplicate(t, db, jobs["completed"].ID, testkit.Chore{}, queue.UniqueFor("key", time.Hour))
 	testkit.RequireDuplicate(t, db, jobs["debounced"].ID, testkit.Chore{}, queue.Debounce("key", 0))
 	testkit.RequireDuplicate(t, db, jobs["successor"].ID, testkit.Chore{}, queue.Debounce("running", 0))
+	assert.ErrorIs(t, queue.Retry(t.Context(), db, jobs["superseded"].ID), queue.ErrDuplicate, "a newer job with its key has run")
 }
 
 func TestVersion2WorksOff(t *testing.T) {
