@@ -24,6 +24,15 @@ var settings = map[string]string{
 	"max_connections":  "300",
 }
 
+// copyStrategy is the clause with which CREATE DATABASE copies a template soonest. Copying its files
+// takes less work than writing every page to the log, but only on a server of ours, which never flushes them.
+func copyStrategy() string {
+	if os.Getenv(urlVariable) != "" {
+		return " STRATEGY wal_log"
+	}
+	return " STRATEGY file_copy"
+}
+
 // StartContainer runs a PostgreSQL image with the given settings, and returns the server's URL.
 // Importing queuetest/docker sets it, so that only those who want containers depend on testcontainers.
 var StartContainer = func(context.Context, string, map[string]string) (url string, err error) {

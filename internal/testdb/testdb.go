@@ -48,7 +48,7 @@ func newOn(t testing.TB, server string) string {
 
 func createEmpty(ctx context.Context, conn *pgx.Conn, name string) error {
 	// Unlike template1, template0 holds nobody's additions, and no session on it can block the copy.
-	_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0")
+	_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0"+copyStrategy())
 	return err
 }
 

@@ -1,5 +1,0 @@
-//go:build !faults
-
-package pgserver
-
-const maySkip = true
