@@ -21,8 +21,9 @@ func Eventually(t *testing.T, what string, done func() bool) {
 // EventuallyWithin is [Eventually] for something that may take longer than [Patience].
 func EventuallyWithin(t *testing.T, limit time.Duration, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(limit); !done(); time.Sleep(10 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "gave up waiting until %s", what)
+	// Most checks are queries. So that a long wait leaves the CPU to the work that it waits for, they grow less frequent.
+	for start := time.Now(); !done(); time.Sleep(min(10*time.Millisecond+time.Since(start)/5, 100*time.Millisecond)) {
+		require.Less(t, time.Since(start), limit, "gave up waiting until %s", what)
 	}
 }
 
