@@ -238,7 +238,7 @@ func TestExplainAJobThatWaitsForItsKey(t *testing.T) {
 // It has a server of its own, since roles, slots and transaction ids belong to the whole server.
 func TestDiagnoseWhatHoldsBackVacuum(t *testing.T) {
 	t.Parallel()
-	pgserver.SkipUnlessInstalled(t)
+	testkit.Slow(t)
 	server, err := pgserver.Start(t.Context(), map[string]string{
 		"fsync": "off", "max_prepared_transactions": "1", "hot_standby_feedback": "on", "wal_receiver_status_interval": "1",
 	})
@@ -316,6 +316,7 @@ func backdate(t *testing.T, db queue.DB, by time.Duration) {
 
 func TestDiagnoseNamesWhatHoldsShortJobsSteadily(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for name, c := range map[string]struct {
 		limits  queue.Limits
 		problem string

@@ -214,6 +214,7 @@ func TestInsertManyOfAnySize(t *testing.T) {
 
 func TestInsertManyOverSeveralStatementsIsAllOrNothing(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	big := queue.Raw("big", fmt.Appendf(nil, `"%s"`, strings.Repeat("x", 14<<20)))
 	batch := []queue.Payload{big, big, big, big, big, testkit.Chore{}}

@@ -321,6 +321,7 @@ func TestRunUntilIdleReturnsBesideHeldGroups(t *testing.T) {
 
 func TestTurnsLeaveNoRowsBehind(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	for seq := range 10 {
 		insertGroups(t, db, 100, seq)

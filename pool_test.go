@@ -170,6 +170,7 @@ func TestEndingRunStopsClaimsAndLetsJobsFinish(t *testing.T) {
 
 func TestLargePayloadsAreClaimedInBoundedReplies(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for _, c := range []struct {
 		group  string
 		limits queue.Limits
@@ -280,6 +281,7 @@ func TestHealthShowsHandlersThatCannotBegin(t *testing.T) {
 // Stepping over so many jobs is too costly to do within a claim.
 func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	insertUnannounced(t, db, testkit.Chore{}, 200_000, 2*time.Hour)
 	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{})
@@ -292,6 +294,7 @@ func TestJobBehindALongStretchOfOtherKindsIsFound(t *testing.T) {
 
 func TestFinishingDoesNotTouchThePayload(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	const jobs = 40 // of 1 MiB each, which takes several claims
 	db := queuetest.NewDB(t)
 	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 1<<20)))

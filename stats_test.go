@@ -102,6 +102,7 @@ func TestStatsCountEveryState(t *testing.T) {
 
 func TestLargeTablesAreEstimatedAndSearchedInSteps(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	const many = 60_000
 	spreadRows(t, db)

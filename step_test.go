@@ -670,6 +670,7 @@ func TestJobsOfAStepTxOutlastRetentionUntilTheirParentIsDone(t *testing.T) {
 
 func TestStepLimitsFailTheJobClearly(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for want, c := range map[string]struct {
 		stored string // a query for the values of earlier steps
 		size   int

@@ -246,6 +246,7 @@ func TestBatchThatIsTooMuchForTheServerIsHalved(t *testing.T) {
 
 func TestLargeResultsAreRecordedInBoundedBatches(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	const jobs = 16
 	db := queuetest.NewDB(t)
 	testkit.Exec(t, db, `create table batches (jobs integer)`)

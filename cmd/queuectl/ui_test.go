@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/queue/queue"
-	"github.com/queue/queue/internal/pgserver"
+	"github.com/queue/queue/internal/testkit"
 )
 
 // serving runs a command that serves on loopback, and returns what it announces.
@@ -110,7 +110,7 @@ func TestOtherAddressesNeedAPassword(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
-	pgserver.SkipUnlessInstalled(t)
+	testkit.Slow(t)
 	t.Setenv(passwordVariable, "")
 	t.Setenv("PGPASSWORD", "")
 	t.Setenv("DATABASE_URL", "must not be read")

@@ -1,3 +1,5 @@
+//go:build faults
+
 package pgserver
 
 import (
@@ -26,7 +28,6 @@ func TestMain(m *testing.M) {
 
 func startServer(t *testing.T, settings map[string]string) *Server {
 	t.Helper()
-	SkipUnlessInstalled(t)
 	s, err := Start(t.Context(), settings)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, s.Close()) })
@@ -159,7 +160,6 @@ func isEmpty(dir string) bool {
 }
 
 func TestFailedStartNamesTheCauseAndLeavesNothing(t *testing.T) {
-	SkipUnlessInstalled(t)
 	tmp := sharedTempDir(t)
 	t.Setenv("TMPDIR", tmp)
 	for name, want := range map[string]string{

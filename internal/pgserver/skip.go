@@ -1,5 +1,7 @@
 package pgserver
 
+import "github.com/queue/queue/internal/buildtag"
+
 // test is the part of testing.TB that is needed here. Programs link this package
 // through devdb, and should not link package testing with it.
 type test interface {
@@ -15,9 +17,9 @@ func SkipUnlessInstalled(t test) {
 	const message = "this test starts a server of its own, which a database URL or Docker cannot replace: %v"
 	switch _, err := Find(); {
 	case err == nil:
-	case maySkip:
-		t.Skipf(message, err)
-	default:
+	case buildtag.Faults:
 		t.Fatalf(message, err)
+	default:
+		t.Skipf(message, err)
 	}
 }

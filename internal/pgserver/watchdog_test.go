@@ -1,4 +1,4 @@
-//go:build unix
+//go:build unix && faults
 
 package pgserver
 
@@ -35,7 +35,6 @@ type owner struct {
 // owner and does not return. The owner prints its server's URL and exits when stdin closes.
 func startOwner(t *testing.T, handleInterrupt bool) *owner {
 	t.Helper()
-	SkipUnlessInstalled(t)
 	if os.Getenv(ownerVariable) != "" {
 		playOwner(t, handleInterrupt)
 	}
@@ -157,7 +156,6 @@ func TestOwnerKilledDuringStartLeavesNothing(t *testing.T) {
 }
 
 func TestStartCancelledMidwayLeavesNothing(t *testing.T) {
-	SkipUnlessInstalled(t)
 	for phase, file := range startPhases {
 		t.Run(phase, func(t *testing.T) {
 			tmp := sharedTempDir(t)

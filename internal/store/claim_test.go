@@ -13,11 +13,13 @@ import (
 	"github.com/queue/queue/internal/model"
 	"github.com/queue/queue/internal/store"
 	"github.com/queue/queue/internal/testdb"
+	"github.com/queue/queue/internal/testkit"
 )
 
 // What a claim and its outcomes read must not grow with what else the table
 // holds, under plans that were made while it was empty.
 func TestBuffersDoNotGrowWithTheTable(t *testing.T) {
+	testkit.Slow(t)
 	const clutter = 100_000
 	for name, c := range map[string]struct {
 		group, clutter string // SQL for a wanted job's group, and for the clutter's (state, priority, run_at, grp)

@@ -11,6 +11,7 @@ import (
 
 func TestBuffersPerDebouncedInsertDoNotGrowUnderAnOldSnapshot(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for name, arguments := range map[string]string{
 		"a twin that is put off":  `debounce => '1 hour'`,
 		"a twin that is due":      `debounce => '0'`,

@@ -65,6 +65,7 @@ func (m *bufferMeter) perJob(n int, workload func(*bufferMeter, int)) float64 {
 
 func TestBuffersPerJobDoNotGrowWithTheGraph(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for name, tc := range map[string]struct {
 		size     int
 		workload func(m *bufferMeter, n int)
@@ -111,6 +112,7 @@ func TestBuffersPerJobDoNotGrowWithTheGraph(t *testing.T) {
 
 func TestBlockedJobsAddNoBuffersToOthers(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	plain := func(m *bufferMeter, n int) {
 		ids := testkit.InsertTasks(m.t, m.db, n)
 		for i := 0; i < n; i += 10 {

@@ -34,6 +34,9 @@ func TestDependenciesUnderStress(t *testing.T) {
 	for seed, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
 		t.Run(fmt.Sprint("seed ", seed, " at ", level), func(t *testing.T) {
 			t.Parallel()
+			if seed > 0 {
+				testkit.Slow(t)
+			}
 			const clients, rounds = 4, 100
 			s := &graphStress{graph: newGraph(t), level: level}
 			s.ids = testkit.InsertTasks(t, s.db, 5)

@@ -308,6 +308,7 @@ func TestCancellingPassesDownTheLineAndRetryingUndoesIt(t *testing.T) {
 
 func TestALongChainIsCancelledAtOnce(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	g := newGraph(t)
 	first, _ := g.chain(1500)
 	g.cancel(first)

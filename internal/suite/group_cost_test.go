@@ -51,6 +51,7 @@ func newClaimMeter(t *testing.T, limits queue.Limits) *bufferMeter {
 
 func TestGroupedJobsOfOtherKindsCostAClaimNothing(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for name, tc := range map[string]struct{ choreGroup, secondKind string }{
 		"in one group":         {`'big'`, "task"},
 		"each in its own":      {`'chore ' || i`, "task"},
@@ -82,6 +83,7 @@ func TestGroupedJobsOfOtherKindsCostAClaimNothing(t *testing.T) {
 
 func TestGroupsCostNoMoreAsAnOldSnapshotAges(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	const groups, batch = 20, 100
 	m := newClaimMeter(t, queue.Limits{})
 	// Each of a group's jobs is on another page, as it is when many groups insert at once.

@@ -56,6 +56,9 @@ func TestKeysUnderStress(t *testing.T) {
 	for _, level := range []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead, pgx.Serializable} {
 		t.Run(string(level), func(t *testing.T) {
 			t.Parallel()
+			if level != pgx.ReadCommitted {
+				testkit.Slow(t)
+			}
 			const clients, rounds = 4, 120
 			s := &keyStress{t: t, db: queuetest.NewDB(t), level: level, running: map[string]bool{}, inserted: map[string]int{}, ran: map[string]int{}}
 			var log testkit.LogBook

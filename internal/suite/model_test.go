@@ -59,6 +59,9 @@ func TestAgainstAModel(t *testing.T) {
 	for seed := range uint64(6) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
+			if seed > 0 {
+				testkit.Slow(t)
+			}
 			m := &model{t: t, db: queuetest.NewDB(t), r: rand.New(rand.NewPCG(seed, 0)), jobs: map[int64]*modelJob{}, deleted: map[int64]*modelJob{}, windows: map[string]int64{}}
 			steps := []func(){m.insert, m.insert, m.insert, m.work, m.work, m.work, m.cancel, m.retry, m.retry, m.delete, m.configure}
 			for range 250 {

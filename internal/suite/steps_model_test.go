@@ -168,6 +168,9 @@ func TestModelOfSteps(t *testing.T) {
 	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
+			if seed > 0 {
+				testkit.Slow(t)
+			}
 			db := queuetest.NewDB(t)
 			testkit.Exec(t, db, `create table effect (step text, n bigint)`)
 			random := rand.New(rand.NewPCG(seed, 2))

@@ -78,6 +78,7 @@ func TestHealthShowsFailingUpkeep(t *testing.T) {
 
 func TestUpkeepOfLargeJobsGoesInBoundedSteps(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	const jobs, fit = 7, 4 // of 15 MiB each, in 64 MiB
 	db := queuetest.NewDB(t)
 	big := queue.Raw("task", fmt.Appendf(nil, `{"Pad":"%s"}`, strings.Repeat("x", 15<<20)))

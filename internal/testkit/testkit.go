@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/queue/queue/internal/buildtag"
+
 	_ "github.com/queue/queue/queuetest/docker" // for machines that have only Docker
 )
 
@@ -18,6 +20,15 @@ import (
 func RunInParallel(n int) {
 	if err := flag.Set("test.parallel", strconv.Itoa(max(n, runtime.GOMAXPROCS(0)))); err != nil {
 		panic(err)
+	}
+}
+
+// Slow skips a test unless the build has the tag faults. It marks the tests that take seconds
+// of CPU time, so that a plain go test stays quick.
+func Slow(t *testing.T) {
+	t.Helper()
+	if !buildtag.Faults {
+		t.Skip("this test is slow, so it runs only with -tags faults")
 	}
 }
 

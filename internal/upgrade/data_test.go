@@ -173,6 +173,7 @@ func TestStartedDebouncedJobsAllRunAndHoldNoKey(t *testing.T) {
 
 func TestLimitsCountTheJobsThatVersion1Started(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for setting, free := range map[string]int{"concurrency = 2": 1, "group_concurrency = 1": 3, "ordered = true": 3} {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()

@@ -58,6 +58,7 @@ func replyBudget(bytes int) string {
 // The tests here that bound a wait do not run in parallel, so that the others do not slow them.
 
 func TestUpgradeWhilePoolsWork(t *testing.T) {
+	testkit.Slow(t)
 	for name, open := range map[string]string{
 		"behind a reader of the view": `select count(*) from queue.jobs`,
 		"behind an insert":            `select queue.insert('task', '{}')`,
@@ -141,6 +142,7 @@ func TestUpgradeWhilePoolsWork(t *testing.T) {
 // At every moment some transaction has inserted a job and not yet committed. Meanwhile claims
 // and readers, which lock the tables in another order than inserts do, keep arriving.
 func TestUpgradeGetsItsLocksAmidOverlappingTransactions(t *testing.T) {
+	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	testkit.StartPool(t, db, testkit.Tasks(testkit.Succeed), queue.Config{Logger: testkit.Silent})
 	var (
@@ -260,6 +262,9 @@ func TestLeaseIsRenewedWhileAnyOtherTableIsLocked(t *testing.T) {
 	for _, table := range tables {
 		t.Run(table, func(t *testing.T) {
 			t.Parallel()
+			if table != "running" {
+				testkit.Slow(t)
+			}
 			lockForLongerThanTheLease(t, queuetest.NewDB(t), "queue."+table)
 		})
 	}

@@ -123,6 +123,7 @@ var awkwardNames = []string{"Queue", `my "jobs"; --`, `it's $$ \ @.x $1 %s`, "li
 
 func TestSchemasWithAwkwardNamesShareADatabase(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	db := testkit.EmptyDB(t)
 	for i, name := range awkwardNames {
 		require.NoError(t, queue.Migrate(t.Context(), queue.InSchema(db, name)), name)

@@ -106,6 +106,7 @@ func TestUsersFunctionIsNeverReplaced(t *testing.T) {
 
 func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for name, revoke := range map[string]string{
 		"functions are public":            `select`,
 		"execute is revoked":              `revoke execute on all functions in schema queue from public`,
@@ -163,6 +164,7 @@ func TestGrantsSurviveEveryUpgrade(t *testing.T) {
 
 func TestOwnerStaysWhenAnotherRoleMigrates(t *testing.T) {
 	t.Parallel()
+	testkit.Slow(t)
 	for _, migrator := range []string{"the owner", "a member", "a superuser"} {
 		t.Run(migrator, func(t *testing.T) {
 			t.Parallel()

@@ -1,0 +1,6 @@
+//go:build !faults
+
+package buildtag
+
+// Faults reports whether the build has the tag faults.
+const Faults = false
