@@ -24,11 +24,11 @@ var settings = map[string]string{
 	"max_connections":  "300",
 }
 
-// copyStrategy is the clause with which CREATE DATABASE copies a template soonest. Copying its files
-// takes less work than writing every page to the log, but only on a server of ours, which never flushes them.
+// copyStrategy returns the clause, if any, that makes CREATE DATABASE fastest. The strategy file_copy
+// forces checkpoints, so it is faster only on the servers that this package starts, which have fsync off.
 func copyStrategy() string {
 	if os.Getenv(urlVariable) != "" {
-		return " STRATEGY wal_log"
+		return ""
 	}
 	return " STRATEGY file_copy"
 }
