@@ -54,7 +54,7 @@ func TestDatabaseSQL(t *testing.T) {
 			tx, err := std.BeginTx(t.Context(), nil)
 			require.NoError(t, err)
 			in := queue.SQL(tx)
-			at := time.Date(2040, 1, 2, 3, 4, 5, 6000, time.UTC)
+			at := time.Date(time.Now().Year()+10, 1, 2, 3, 4, 5, 6000, time.UTC)
 			id := testkit.Insert(t, in, testkit.Chore{Name: `"\{,} NULL`}, queue.RunAt(at))
 			testkit.Insert(t, in, testkit.Task{}, queue.Unique("a"))
 			batch, err := queue.InsertMany(t.Context(), in, []queue.Payload{
