@@ -70,7 +70,6 @@ func TestAJobThatCommitsBehindTheCursorRuns(t *testing.T) {
 // the head of the queue. A claim that began at the head would read them all.
 func TestClaimsDoNotRereadWorkedJobsUnderAnOldSnapshot(t *testing.T) {
 	t.Parallel()
-	testkit.Slow(t)
 	db := queuetest.NewDB(t)
 	snapshot, err := db.BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	require.NoError(t, err)

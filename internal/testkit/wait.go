@@ -21,7 +21,7 @@ func Eventually(t *testing.T, what string, done func() bool) {
 // EventuallyWithin is [Eventually] for something that may take longer than [Patience].
 func EventuallyWithin(t *testing.T, limit time.Duration, what string, done func() bool) {
 	t.Helper()
-	// Most checks are queries. So that a long wait leaves the CPU to the work that it waits for, they grow less frequent.
+	// Most checks are queries, which take CPU time from the work that is awaited. So the pause grows with the wait.
 	for start := time.Now(); !done(); time.Sleep(min(10*time.Millisecond+time.Since(start)/5, 100*time.Millisecond)) {
 		require.Less(t, time.Since(start), limit, "gave up waiting until %s", what)
 	}
