@@ -112,7 +112,7 @@ func TestCallsOutsideATransaction(t *testing.T) {
 		insertKeyedBatch(t, db)
 		assert.Equal(t, keyedBatchItems, d.jobs())
 
-		at := time.Date(2040, 1, 2, 3, 4, 5, 6000, time.UTC)
+		at := time.Date(time.Now().Year()+10, 1, 2, 3, 4, 5, 6000, time.UTC)
 		inserted, err := queue.Insert(ctx, db, Receipt{awkward}, queue.RunAt(at))
 		require.NoError(t, err)
 		require.NoError(t, queue.Cancel(ctx, db, inserted.ID))
