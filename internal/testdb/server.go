@@ -24,15 +24,6 @@ var settings = map[string]string{
 	"max_connections":  "300",
 }
 
-// copyStrategy returns the clause, if any, that makes CREATE DATABASE fastest. The strategy file_copy
-// forces checkpoints, so it is faster only on the servers that this package starts, which have fsync off.
-func copyStrategy() string {
-	if os.Getenv(urlVariable) != "" {
-		return ""
-	}
-	return " STRATEGY file_copy"
-}
-
 // StartContainer runs a PostgreSQL image with the given settings, and returns the server's URL.
 // Importing queuetest/docker sets it, so that only those who want containers depend on testcontainers.
 var StartContainer = func(context.Context, string, map[string]string) (url string, err error) {

@@ -35,7 +35,7 @@ func newWithOn(t testing.TB, server, sql string) string {
 		prefix := templatePrefix(conn)
 		template := prefix + shortHash(sql)
 		for { // another process may drop the template between its making and the copy
-			_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE "+template+copyStrategy())
+			err := copyDatabase(ctx, conn, name, template)
 			if failure, ok := errors.AsType[*pgconn.PgError](err); !ok || failure.Code != undefinedDatabase {
 				return err
 			}

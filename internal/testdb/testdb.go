@@ -16,6 +16,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +49,17 @@ func newOn(t testing.TB, server string) string {
 
 func createEmpty(ctx context.Context, conn *pgx.Conn, name string) error {
 	// Unlike template1, template0 holds nobody's additions, and no session on it can block the copy.
-	_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" TEMPLATE template0"+copyStrategy())
+	return copyDatabase(ctx, conn, name, "template0")
+}
+
+// copyDatabase creates the database name as a copy of template.
+func copyDatabase(ctx context.Context, conn *pgx.Conn, name, template string) error {
+	sql := "CREATE DATABASE " + name + " TEMPLATE " + template
+	// The strategy file_copy forces checkpoints, so it is faster only on the servers that this package starts, which have fsync off.
+	if os.Getenv(urlVariable) == "" {
+		sql += " STRATEGY file_copy"
+	}
+	_, err := conn.Exec(ctx, sql)
 	return err
 }
 
